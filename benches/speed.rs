@@ -1,0 +1,135 @@
+//! Times the release binary from outside, beside Docker's own ways to run a command.
+
+#![allow(clippy::disallowed_types, reason = "benchmarks start programs and speak HTTP")]
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::process::{Command, ExitCode};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use support::*;
+
+const ROUNDS: usize = 21;
+const PAUSE: Duration = Duration::from_secs(1);
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.0
+}
+
+fn median(mut times: Vec<Duration>) -> f64 {
+    times.sort();
+    milliseconds(times[times.len() / 2])
+}
+
+fn timed(work: impl FnOnce()) -> Duration {
+    let start = Instant::now();
+    work();
+    start.elapsed()
+}
+
+/// From the moment that the model sends each call until its result arrives there.
+fn time_calls(steward: &Steward, call: &Turn, count: usize) -> Vec<Duration> {
+    let first = steward.model.count();
+    steward.model.will(vec![call.clone(); count].into_iter().chain([say("done")]));
+    steward.telegram.write("go");
+    // Looking for the reply at once would take time from a machine with few cores.
+    sleep(Duration::from_millis(100));
+    assert_eq!(steward.telegram.next().text, "done");
+    assert_has(&steward.model.latest().last("tool"), "\nhi\n");
+    (first..first + count)
+        .map(|number| {
+            steward.model.request(number + 1).arrived - steward.model.request(number).answered
+        })
+        .collect()
+}
+
+fn after_pause<T>(work: impl FnOnce() -> T) -> T {
+    sleep(PAUSE);
+    work()
+}
+
+fn resident_mib(steward: &Steward) -> f64 {
+    let pid = steward.service.as_ref().unwrap().id().to_string();
+    stdout_of(Command::new("ps").args(["-o", "rss=", "-p", &pid])).parse::<f64>().unwrap() / 1024.0
+}
+
+fn main() -> ExitCode {
+    stdout_of(
+        Command::new("scripts/build-images")
+            .arg("steward-sandbox")
+            .env("STEWARD_IMAGE_TAG", "test"),
+    );
+    let mut steward = Steward::new().with("STEWARD_SANDBOX__WARM", "").with("RUST_LOG", "");
+    let mut starts = Vec::new();
+    for _ in 0..5 {
+        if steward.service.is_some() {
+            steward.signal(Signal::SIGTERM);
+        }
+        let (polls, began) =
+            after_pause(|| (steward.telegram.calls_of("getupdates").len(), Instant::now()));
+        steward.serve();
+        starts.push(
+            wait_for("a poll", || steward.telegram.calls_of("getupdates").get(polls).cloned()).1
+                - began,
+        );
+    }
+    steward.running(2);
+
+    let turn = || {
+        steward.model.will([say("hello")]);
+        sleep(Duration::from_millis(200));
+        let began = Instant::now();
+        steward.telegram.write("hi");
+        steward.telegram.next().at - began
+    };
+    let turns: Vec<_> = (0..ROUNDS).map(|_| turn()).collect();
+
+    let echo = ["bash", "-c", "echo hi"];
+    let plain = ["--rm", "--network", "none", "--entrypoint", "env", SANDBOX_IMAGE];
+    let long_lived = docker(&[&["run", "--detach"], &plain[..], &["sleep", "600"]].concat());
+    let python = call("run_python", serde_json::json!({"code": "print('hi')"}));
+    let [mut shells, mut pythons, mut execs, mut runs] = <[Vec<Duration>; 4]>::default();
+    for _ in 0..ROUNDS {
+        shells.extend(after_pause(|| time_calls(&steward, &shell("echo hi"), 1)));
+        pythons.extend(after_pause(|| time_calls(&steward, &python, 1)));
+        execs.push(after_pause(|| {
+            timed(|| assert_eq!(docker(&[&["exec", &long_lived], &echo[..]].concat()), "hi"))
+        }));
+        runs.push(after_pause(|| {
+            timed(|| assert_eq!(docker(&[&["run"], &plain[..], &echo[..]].concat()), "hi"))
+        }));
+    }
+    docker(&["rm", "--force", &long_lived]);
+    let burst = after_pause(|| time_calls(&steward, &shell("echo hi"), 10));
+
+    let (call, exec, run, resident) =
+        (median(shells), median(execs), median(runs), resident_mib(&steward));
+    println!("Medians of {ROUNDS}, with a second between calls");
+    println!("  run_shell `echo hi`, call to result  {call:7.1} ms");
+    println!(
+        "  docker exec                          {exec:7.1} ms  ({:.1} times as long; target 10)",
+        exec / call
+    );
+    println!(
+        "  docker run                           {run:7.1} ms  ({:.1} times as long; target 25)",
+        run / call
+    );
+    println!("  run_python `print('hi')`             {:7.1} ms", median(pythons));
+    let each: Vec<_> = burst.iter().map(|time| format!("{:.0}", milliseconds(*time))).collect();
+    println!(
+        "Ten calls back to back                 {:7.1} ms  ({})",
+        milliseconds(burst.iter().sum()),
+        each.join(", ")
+    );
+    println!("Plain turn, Telegram in to out         {:7.1} ms  (target 5)", median(turns));
+    println!("Start to first poll, median of 5       {:7.1} ms  (target 35)", median(starts));
+    println!("Resident after all of this             {resident:7.1} MiB (target 24)");
+    println!(
+        "First request for \"hi\"                 {:5} bytes (target 9000)",
+        steward.model.request(0).bytes
+    );
+    ExitCode::from(u8::from(call > exec / 10.0 || call > run / 25.0 || resident >= 24.0))
+}

@@ -1,0 +1,71 @@
+# Put your keys in .env and your folders in docker-compose.override.yml; both have an example here.
+
+x-build-args: &build-args
+  RUST_IMAGE: ${STEWARD_RUST_IMAGE:-rust:1.95-slim-bookworm}
+  BASE_IMAGE: ${STEWARD_BASE_IMAGE:-debian:bookworm-slim}
+
+services:
+  steward:
+    image: steward:${STEWARD_IMAGE_TAG:-latest}
+    build:
+      context: .
+      args: *build-args
+      network: ${STEWARD_BUILD_NETWORK:-default}
+    depends_on:
+      sandbox-image:
+        condition: service_completed_successfully
+    restart: unless-stopped
+    security_opt: ["no-new-privileges:true"]
+    ports: ["127.0.0.1:${STEWARD_PORT:-8080}:8080"]
+    # Reaches a model server on this machine.
+    extra_hosts: ["host.docker.internal:host-gateway"]
+    volumes:
+      - ./data:/data
+      # SQLite is not safe on the folders that Docker Desktop shares.
+      - state:/data/state
+      - ${STEWARD_DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
+      # Shows Steward where this file and .env are, so that it can refuse a folder that holds them.
+      - ./docker-compose.yml:/compose/docker-compose.yml:ro
+    # Each is passed on from .env or the shell, if it is set there.
+    environment:
+      OPENAI_API_KEY:
+      OPENAI_BASE_URL:
+      OPENAI_API_BASE:
+      TELEGRAM_BOT_TOKEN:
+      TZ:
+      RUST_LOG:
+      STEWARD_TIMEZONE:
+      STEWARD_MODEL__API:
+      STEWARD_MODEL__NAME:
+      STEWARD_MODEL__BASE_URL:
+      STEWARD_MODEL__API_KEY:
+      STEWARD_MODEL__REASONING_EFFORT:
+      STEWARD_MODEL__TIMEOUT:
+      STEWARD_TELEGRAM__TOKEN:
+      STEWARD_TELEGRAM__OWNERS:
+      STEWARD_TELEGRAM__API_URL:
+      STEWARD_SANDBOX__IMAGE:
+      STEWARD_SANDBOX__WARM:
+      STEWARD_SANDBOX__TIMEOUT:
+      STEWARD_SANDBOX__MAX_TIMEOUT:
+      STEWARD_SANDBOX__MEMORY:
+      STEWARD_SANDBOX__CPUS:
+      STEWARD_SANDBOX__PROCESSES:
+      STEWARD_BUDGET__DAILY_TOKENS:
+      STEWARD_BUDGET__STEPS:
+    logging:
+      driver: json-file
+      options: {max-size: 10m, max-file: "3"}
+
+  # Only here to have its image built. Steward makes the sandboxes itself.
+  sandbox-image:
+    image: steward-sandbox:${STEWARD_IMAGE_TAG:-latest}
+    build:
+      context: sandbox-image
+      args: *build-args
+      network: ${STEWARD_BUILD_NETWORK:-default}
+    entrypoint: ["true"]
+    network_mode: none
+
+volumes:
+  state:

@@ -1,0 +1,116 @@
+//! Starts the command, and makes sure that nothing outlives it.
+
+#![allow(clippy::disallowed_types, reason = "the one place where a command is started")]
+
+use std::io;
+use std::process::{Command, Stdio};
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+use steward_runner::call::{Language, Report};
+use tokio::net::unix::pipe;
+use tokio::signal::unix::{self, SignalKind};
+
+use crate::RUN_DIR;
+
+const EVERY_PROCESS: Pid = Pid::from_raw(-1);
+
+pub struct Processes {
+    child_ended: unix::Signal,
+    main: Option<Pid>,
+    exit_code: Option<i32>,
+}
+
+impl Processes {
+    pub fn prepare() -> io::Result<Self> {
+        // A new container's files are cold; the wait for a call is the time to read them in.
+        Command::new("bash")
+            .args(["-c", ":"])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .status()?;
+        Ok(Self { child_ended: unix::signal(SignalKind::child())?, main: None, exit_code: None })
+    }
+
+    /// Returns the pipe that carries the command's stdout and stderr.
+    pub fn start(&mut self, language: Language, source: &[u8]) -> io::Result<pipe::Receiver> {
+        let (program, file) = match language {
+            Language::Bash => ("bash", "command.sh"),
+            Language::Python => ("python3", "code.py"),
+        };
+        let path = format!("{RUN_DIR}/{file}");
+        std::fs::write(&path, source)?;
+        let (printed, into_pipe) = io::pipe()?;
+        let mut command = Command::new(program);
+        if language == Language::Python {
+            // Modules in the working directory can be imported, as under `python3 -c`.
+            command.env("PYTHONPATH", std::env::current_dir()?);
+        }
+        command.arg(path).stdin(Stdio::null()).stdout(into_pipe.try_clone()?).stderr(into_pipe);
+        let pid = command.spawn()?.id();
+        // When memory runs out the command should die, not its reporter. It may be gone already.
+        let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
+        self.main = Some(Pid::from_raw(pid as i32));
+        pipe::Receiver::from_owned_fd(printed.into())
+    }
+
+    /// Waits for the command to end or for `stop`, then kills and reaps every process.
+    pub async fn finish(mut self, stop: impl Future<Output = ()>) -> io::Result<Report> {
+        let command_ended = async {
+            while self.reap()? && self.exit_code.is_none() {
+                self.child_ended.recv().await;
+            }
+            io::Result::Ok(true)
+        };
+        let ended_by_itself = tokio::select! {
+            ended = command_ended => ended?,
+            () = stop => false,
+        };
+        let killed_leftovers = ended_by_itself && self.reap()?;
+        while self.reap()? {
+            let _ = kill(EVERY_PROCESS, Signal::SIGKILL);
+            self.child_ended.recv().await;
+        }
+        Ok(Report {
+            exit_code: self.exit_code.unwrap_or(-1),
+            out_of_memory: counted("oom_kill", ["memory.events", "memory/memory.oom_control"]),
+            out_of_processes: counted("max", ["pids.events", "pids/pids.events"]),
+            killed_leftovers,
+        })
+    }
+
+    /// Reaps the dead, and tells whether any child is still alive.
+    fn reap(&mut self) -> io::Result<bool> {
+        loop {
+            let (pid, code) = match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL))
+            {
+                Ok(WaitStatus::Exited(pid, code)) => (pid, code),
+                Ok(WaitStatus::Signaled(pid, signal, _)) => (pid, 128 + signal as i32),
+                Ok(WaitStatus::StillAlive) => return Ok(true),
+                Err(Errno::ECHILD) => return Ok(false),
+                // nix has no name for a real-time signal. The child is reaped all the same.
+                Err(Errno::EINVAL) => match self.main {
+                    Some(main) if kill(main, None).is_err() => (main, 128),
+                    _ => continue,
+                },
+                Ok(_) => continue,
+                Err(error) => return Err(error.into()),
+            };
+            if self.main == Some(pid) {
+                self.exit_code.get_or_insert(code);
+            }
+        }
+    }
+}
+
+/// Whether a counter of this container's cgroup is above zero. `files` names it in v2 and in v1.
+fn counted(counter: &str, files: [&str; 2]) -> bool {
+    let read = |file: &&str| std::fs::read_to_string(format!("/sys/fs/cgroup/{file}")).ok();
+    let events = files.iter().find_map(read).unwrap_or_default();
+    events
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+        .any(|(name, n)| name == counter && n != "0")
+}

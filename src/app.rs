@@ -1,0 +1,231 @@
+//! Builds every part and wires them together. No other module knows them all.
+
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::{TcpListener, UnixListener};
+use tokio::task::JoinSet;
+use tokio_util::task::TaskTracker;
+
+use crate::agent::Agent;
+use crate::channels::telegram::Telegram;
+use crate::channels::terminal;
+use crate::config::{Config, Home, Loaded, read_text};
+use crate::folders::Folders;
+use crate::gate::{Gate, LivePolicy};
+use crate::gateway::Gateway;
+use crate::health::{Check, Health, HealthSource, Status};
+use crate::memory::Memory;
+use crate::model::Model;
+use crate::net::Net;
+use crate::sandbox::Sandbox;
+use crate::store::Store;
+use crate::tools::{self, Services};
+use crate::{http, text};
+
+const INSTALL_ID_FILE: &str = ".install-id";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// `steward serve`: every channel, and the HTTP server.
+    Service,
+    /// Inside a command that found no service: only the socket.
+    ForOneCommand,
+}
+
+pub struct Core {
+    gateway: Gateway,
+    parts: JoinSet<Result<()>>,
+    clients: TaskTracker,
+    _lock: File,
+}
+
+impl Core {
+    /// `None` if another core holds the home.
+    pub async fn start(home: &Home, mode: Mode) -> Result<Option<Self>> {
+        home.create_missing()?;
+        let Some(lock) = home.try_lock()? else { return Ok(None) };
+        let loaded = Loaded::from_home(home)?;
+        let gateway = Gateway::new(build_agent(home, &loaded, &lock)?);
+        let config = loaded.config;
+
+        let telegram = match (&config.telegram.token, mode) {
+            (Some(token), Mode::Service) => {
+                Some(Arc::new(Telegram::new(token, &config.telegram, gateway.clone())?))
+            }
+            _ => None,
+        };
+        let health = health_source(gateway.clone(), telegram.clone(), mode);
+        let (mut parts, clients) = (JoinSet::new(), TaskTracker::new());
+        let socket = bind_socket(home)?;
+        if mode == Mode::Service {
+            let address = config.http.listen;
+            let listener = TcpListener::bind(address).await.with_context(|| {
+                format!("cannot listen on {address}; set http.listen to a free port")
+            })?;
+            tracing::info!(
+                "Steward {} is up: health at http://{}/health",
+                env!("CARGO_PKG_VERSION"),
+                listener.local_addr()?
+            );
+            let health = health.clone();
+            parts.spawn(async { Ok(http::serve(listener, health).await?) });
+            tokio::spawn(say_what_is_missing(gateway.clone(), config));
+            gateway.agent().services.sandbox.warm_up_after(Duration::ZERO);
+        }
+        if let Some(telegram) = telegram {
+            parts.spawn(telegram.run());
+        }
+        let listening = terminal::listen(socket, gateway.clone(), health, clients.clone());
+        parts.spawn(async {
+            listening.await;
+            Ok(())
+        });
+        Ok(Some(Self { gateway, parts, clients, _lock: lock }))
+    }
+
+    /// A quick exchange is over before containers would be ready, and should not wait for their removal.
+    pub fn warm_up_soon(&self) {
+        self.gateway.agent().services.sandbox.warm_up_after(Duration::from_millis(150));
+    }
+
+    /// No part ends by itself. If one does, the process should exit and be restarted.
+    pub async fn failure(&mut self) -> anyhow::Error {
+        match self.parts.join_next().await {
+            Some(Ok(Err(error))) => error,
+            Some(Err(panic)) => panic.into(),
+            _ => anyhow::anyhow!("a part of Steward stopped"),
+        }
+    }
+
+    pub async fn all_clients_gone(&self) {
+        self.clients.close();
+        self.clients.wait().await;
+    }
+
+    pub async fn shut_down(mut self) {
+        let services = &self.gateway.agent().services;
+        let _ = std::fs::remove_file(services.home.socket());
+        self.parts.shutdown().await;
+        self.gateway.shut_down().await;
+        services.sandbox.shut_down().await;
+    }
+}
+
+fn build_agent(home: &Home, loaded: &Loaded, lock: &File) -> Result<Agent> {
+    let config = &loaded.config;
+    let policy = LivePolicy::open(home.policy_file(), tools::action_kinds())?;
+    let folders = Arc::new(Folders::find(home, loaded)?);
+    folders.hand_over_workspace()?;
+    let store = Store::open(&home.state().join("steward.db"))?;
+    store.tx(|tx| tx.abandon_unfinished_actions())?;
+    // With the inode, a copy of a home does not take the original's containers for its own.
+    let label = format!("{}-{}", install_id(home, &store)?, lock.metadata()?.ino());
+    let services = Services {
+        home: home.clone(),
+        gate: Gate::new(store.clone(), policy),
+        sandbox: Sandbox::new(config.sandbox.clone(), config.timezone, folders.clone(), label),
+        net: Net::new()?,
+        memory: Memory::new(home.clone(), config.timezone),
+        folders,
+        store,
+    };
+    Ok(Agent::new(
+        Model::new(config.model.clone())?,
+        Arc::new(services),
+        config.budget,
+        config.timezone,
+    ))
+}
+
+/// Under Compose the home and its state are two mounts, and either can be swapped by mistake.
+fn install_id(home: &Home, store: &Store) -> Result<String> {
+    let file = home.join(INSTALL_ID_FILE);
+    let in_home = Some(read_text(&file, 1024)?.trim().to_owned()).filter(|id| !id.is_empty());
+    let in_state = store.tx(|tx| tx.meta("install"))?;
+    match (&in_home, &in_state) {
+        (Some(in_home), Some(in_state)) => {
+            ensure!(
+                in_home == in_state,
+                "{} belongs to another install than the home around it. Mount the right one, or delete {} to join the two",
+                home.state().display(),
+                file.display(),
+            );
+            return Ok(in_home.clone());
+        }
+        (Some(_), None) => tracing::warn!(
+            "this home has been used before, but its state is new: conversations and pairing start afresh"
+        ),
+        (None, Some(_)) => {
+            tracing::warn!("this state has been used before, but the home around it is new to it")
+        }
+        (None, None) => {}
+    }
+    let id = in_home.or(in_state).unwrap_or_else(|| text::random_id(8));
+    store.tx(|tx| tx.set_meta("install", &id))?;
+    std::fs::write(&file, format!("{id}\n"))
+        .with_context(|| format!("cannot write {}", file.display()))?;
+    Ok(id)
+}
+
+fn bind_socket(home: &Home) -> Result<UnixListener> {
+    let path = home.socket();
+    // The lock is held, so a socket that is there was left by a core that died.
+    let _ = std::fs::remove_file(&path);
+    UnixListener::bind(&path).with_context(|| {
+        format!("cannot make the socket {}; is the home's path over 90 bytes long?", path.display())
+    })
+}
+
+fn health_source(gateway: Gateway, telegram: Option<Arc<Telegram>>, mode: Mode) -> HealthSource {
+    Arc::new(move || {
+        let (gateway, telegram) = (gateway.clone(), telegram.clone());
+        Box::pin(async move {
+            let Agent { model, services, .. } = gateway.agent();
+            let (model, docker) = tokio::join!(model.check(), services.sandbox.check());
+            let off = match mode {
+                Mode::Service => "TELEGRAM_BOT_TOKEN is not set",
+                Mode::ForOneCommand => "only `steward serve` connects to Telegram",
+            };
+            let policy = services
+                .gate
+                .policy
+                .current()
+                .1
+                .map_or(Ok("in force".into()), |error| Err(anyhow::anyhow!(error)));
+            Health::from_iter([
+                ("model", Check::of(model)),
+                ("docker", Check::of(docker)),
+                ("store", Check::of(services.store.check())),
+                ("policy", Check::of(policy)),
+                (
+                    "telegram",
+                    telegram
+                        .map_or_else(|| Check::new(Status::Off, off), |telegram| telegram.check()),
+                ),
+            ])
+        })
+    })
+}
+
+async fn say_what_is_missing(gateway: Gateway, config: Config) {
+    if let Some(missing) = config.model.missing() {
+        tracing::warn!("{missing}");
+    }
+    if config.telegram.token.is_none() {
+        tracing::warn!(
+            "Telegram is off, because TELEGRAM_BOT_TOKEN is not set. `steward chat` works without it."
+        );
+    }
+    let services = &gateway.agent().services;
+    for problem in services.folders.unwritable() {
+        tracing::warn!("{problem}");
+    }
+    match services.sandbox.check().await {
+        Ok(sandbox) => tracing::info!("Sandbox: {sandbox}"),
+        Err(error) => tracing::warn!("Sandbox: {error:#}"),
+    }
+}

@@ -1,0 +1,145 @@
+//! The core's side of the socket that the `steward` commands connect to. One JSON value a line.
+
+use anyhow::{Context, Result, bail};
+use futures_util::{SinkExt, StreamExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::net::{UnixListener, UnixStream};
+use tokio_util::codec::{Framed, LinesCodec};
+use tokio_util::task::TaskTracker;
+
+use crate::gateway::Gateway;
+use crate::health::{Health, HealthSource};
+use crate::protocol::{Command, Event, Request};
+use crate::store::{AuditEntry, Feed};
+
+const MAX_LINE_BYTES: usize = 64 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToCore {
+    Health,
+    Audit {
+        limit: u32,
+    },
+    /// Joins the named conversation, after which only requests follow.
+    Join {
+        name: String,
+    },
+    Request(Request),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FromCore {
+    Health(Health),
+    Audit(AuditEntry),
+    Event(Event),
+    /// All that was asked is answered.
+    Idle,
+    Error(String),
+}
+
+pub struct Connection(Framed<UnixStream, LinesCodec>);
+
+impl Connection {
+    pub fn new(stream: UnixStream) -> Self {
+        Self(Framed::new(stream, LinesCodec::new_with_max_length(MAX_LINE_BYTES)))
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        Ok(self.0.send(serde_json::to_string(message)?).await?)
+    }
+
+    /// `None` when the other side has gone. Safe to cancel.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        let Some(Ok(line)) = self.0.next().await else { return Ok(None) };
+        serde_json::from_str(&line).context("the running Steward is another version; restart it")
+    }
+}
+
+pub async fn listen(
+    listener: UnixListener,
+    gateway: Gateway,
+    health: HealthSource,
+    clients: TaskTracker,
+) {
+    let mut serving = tokio::task::JoinSet::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            continue;
+        };
+        while serving.try_join_next().is_some() {}
+        let (gateway, health) = (gateway.clone(), health.clone());
+        serving.spawn(clients.track_future(async move {
+            let mut client = Connection::new(stream);
+            if let Err(error) = serve(&mut client, &gateway, health).await {
+                let _ = client.send(&FromCore::Error(format!("{error:#}"))).await;
+            }
+        }));
+    }
+}
+
+async fn serve(client: &mut Connection, gateway: &Gateway, health: HealthSource) -> Result<()> {
+    match client.receive().await? {
+        None => Ok(()),
+        Some(ToCore::Health) => client.send(&FromCore::Health(health().await)).await,
+        Some(ToCore::Audit { limit }) => {
+            for entry in gateway.store().tx(|tx| tx.audit(limit))? {
+                client.send(&FromCore::Audit(entry)).await?;
+            }
+            client.send(&FromCore::Idle).await
+        }
+        Some(ToCore::Join { name }) => {
+            let conversation = format!("terminal:{name}");
+            let mut feed = gateway.attach(&conversation)?.with_context(|| {
+                format!("the conversation `{name}` is open in another terminal; pick another with --conversation")
+            })?;
+            let result = converse(client, gateway, &conversation, &mut feed).await;
+            // As with any program, closing the terminal ends the work.
+            if gateway.is_busy(&conversation)? {
+                gateway.submit(&conversation, None, Request::Command(Command::Stop)).await?;
+                while let Ok(unseen) = feed.try_recv() {
+                    if !matches!(unseen.event, Event::File { .. }) {
+                        gateway.delivered(&unseen)?;
+                    }
+                }
+            }
+            result
+        }
+        Some(ToCore::Request(_)) => bail!("join a conversation first"),
+    }
+}
+
+async fn converse(
+    client: &mut Connection,
+    gateway: &Gateway,
+    conversation: &str,
+    feed: &mut Feed,
+) -> Result<()> {
+    let mut owes_idle = true;
+    loop {
+        // In this order: a run's last event is in the feed by the time that it is no longer busy.
+        if owes_idle && feed.is_empty() && !gateway.is_busy(conversation)? && feed.is_empty() {
+            client.send(&FromCore::Idle).await?;
+            owes_idle = false;
+        }
+        tokio::select! {
+            message = client.receive() => match message? {
+                Some(ToCore::Request(request)) => {
+                    gateway.submit(conversation, None, request).await?;
+                    owes_idle = true;
+                }
+                _ => return Ok(()),
+            },
+            Some(delivery) = feed.recv() => {
+                client.send(&FromCore::Event(delivery.event.clone())).await?;
+                // A terminal keeps no history, so a question stays due until it is settled.
+                if !matches!(delivery.event, Event::Question(_)) {
+                    gateway.delivered(&delivery)?;
+                }
+            }
+        }
+    }
+}

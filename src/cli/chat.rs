@@ -1,0 +1,177 @@
+//! `steward chat` and `steward ask`.
+
+use std::io::{IsTerminal, stdin};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use nix::sys::termios::{FlushArg, tcflush};
+use rustyline::error::ReadlineError;
+use rustyline::{Behavior, DefaultEditor};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::client::Client;
+use super::screen::{Screen, aside};
+use crate::channels::terminal::{FromCore, ToCore};
+use crate::config::Home;
+use crate::protocol::{Command, Event, Incoming, MAX_MESSAGE_BYTES, Request, yes_or_no};
+use crate::text::random_id;
+
+struct Session {
+    client: Client,
+    screen: Screen,
+    editor: DefaultEditor,
+    interrupts: Signal,
+    /// Whether standard input is the owner. For `ask`, a pipe is not: it could hold anyone's "yes".
+    can_answer: bool,
+    was_stopped: bool,
+}
+
+pub async fn chat(home: &Home, conversation: String) -> Result<ExitCode> {
+    let mut session = Session::join(home, conversation, true).await?;
+    let history = home.state().join("chat-history");
+    let _ = session.editor.load_history(&history);
+    if stdin().is_terminal() {
+        aside("Steward. /help lists commands, Ctrl-C stops the work, Ctrl-D leaves.");
+    }
+    let talk = async {
+        session.until_idle().await?;
+        loop {
+            match session.read_line("> ") {
+                Ok(line) if line.trim().is_empty() => {}
+                Ok(line) if ["/quit", "/exit"].contains(&line.trim()) => {
+                    return Ok(ExitCode::SUCCESS);
+                }
+                Ok(line) => {
+                    if stdin().is_terminal() && session.editor.add_history_entry(&line)? {
+                        let _ = session.editor.append_history(&history);
+                    }
+                    session.send(typed(line)).await?;
+                    session.until_idle().await?;
+                }
+                Err(ReadlineError::Interrupted) => {}
+                Err(ReadlineError::Eof) => return Ok(ExitCode::SUCCESS),
+                Err(error) => return Err(error.into()),
+            }
+        }
+    };
+    let result = talk.await;
+    session.client.close().await;
+    result
+}
+
+pub async fn ask(home: &Home, text: String, conversation: Option<String>) -> Result<ExitCode> {
+    ensure!(!text.trim().is_empty(), "there is nothing to ask");
+    ensure!(
+        text.len() <= MAX_MESSAGE_BYTES,
+        "the text is over the limit of {} KiB",
+        MAX_MESSAGE_BYTES / 1024
+    );
+    let conversation = conversation.unwrap_or_else(|| format!("ask-{}", random_id(6)));
+    let mut session = Session::join(home, conversation, false).await?;
+    let talk = async {
+        session.until_idle().await?;
+        session.send(typed(text)).await?;
+        session.until_idle().await?;
+        Ok(ExitCode::from(if session.was_stopped {
+            130
+        } else {
+            session.screen.last_run_failed.into()
+        }))
+    };
+    let result = talk.await;
+    session.client.close().await;
+    result
+}
+
+fn typed(text: String) -> Request {
+    Request::from_typed(Incoming { text, ..<_>::default() })
+}
+
+impl Session {
+    async fn join(home: &Home, name: String, is_chat: bool) -> Result<Self> {
+        // With the answer going to a pipe, the prompt must still reach the terminal.
+        let is_piped = stdin().is_terminal() && !std::io::stdout().is_terminal();
+        let behavior = if is_piped { Behavior::PreferTerm } else { Behavior::Stdio };
+        let editor = DefaultEditor::with_config(
+            rustyline::Config::builder().behavior(behavior).max_history_size(1000)?.build(),
+        )?;
+        let interrupts = signal(SignalKind::interrupt())?;
+        let mut client = Client::to_any_core(home).await?;
+        if let Some(core) = &client.own_core {
+            core.warm_up_soon();
+        }
+        client.send(ToCore::Join { name }).await?;
+        let can_answer = is_chat || stdin().is_terminal();
+        Ok(Self {
+            client,
+            screen: Screen::new(is_chat),
+            editor,
+            interrupts,
+            can_answer,
+            was_stopped: false,
+        })
+    }
+
+    async fn send(&mut self, request: Request) -> Result<()> {
+        self.was_stopped = matches!(request, Request::Command(Command::Stop));
+        self.client.send(ToCore::Request(request)).await
+    }
+
+    /// This is the main thread, and the core's tasks run on others, so it may block.
+    fn read_line(&mut self, prompt: &str) -> Result<String, ReadlineError> {
+        self.editor.readline(if stdin().is_terminal() { prompt } else { "" })
+    }
+
+    async fn until_idle(&mut self) -> Result<()> {
+        loop {
+            let event = tokio::select! {
+                message = self.client.receive() => match message? {
+                    FromCore::Event(event) => event,
+                    _ => return Ok(()),
+                },
+                _ = self.interrupts.recv() => {
+                    self.send(Request::Command(Command::Stop)).await?;
+                    continue;
+                }
+            };
+            if matches!(event, Event::Question(_)) {
+                // What was typed before the question was shown is no answer to it.
+                let _ = tcflush(stdin(), FlushArg::TCIFLUSH);
+            }
+            self.screen.show(&event)?;
+            if let Event::Question(question) = event {
+                let answer = self.read_answer(question.id);
+                self.send(answer).await?;
+            }
+        }
+    }
+
+    fn read_answer(&mut self, question: String) -> Request {
+        if !self.can_answer {
+            aside(
+                "No terminal to ask at, so the answer is no. A rule in policy.yaml can allow it.",
+            );
+            return Request::Answer { question, yes: false };
+        }
+        loop {
+            return match self.read_line("yes or no> ") {
+                Ok(line) if line.trim().is_empty() => continue,
+                Ok(line) => match yes_or_no(&line) {
+                    Some(yes) => Request::Answer { question, yes },
+                    None => match typed(line) {
+                        // It would leave the question open, with no prompt to answer it at.
+                        Request::Command(command)
+                            if !matches!(command, Command::Stop | Command::Reset) =>
+                        {
+                            aside("Answer yes or no, write a message, or /stop.");
+                            continue;
+                        }
+                        request => request,
+                    },
+                },
+                Err(ReadlineError::Interrupted) => Request::Command(Command::Stop),
+                Err(_) => Request::Answer { question, yes: false },
+            };
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The command line.
+
+mod chat;
+mod client;
+mod reports;
+mod screen;
+mod settings;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+
+use crate::app::{Core, Mode};
+use crate::config::{Home, scrub};
+use crate::net::page;
+use crate::{folders, logging, text};
+
+/// A personal AI agent that runs its code in throwaway containers and asks before it acts.
+///
+/// Its files are in $STEWARD_HOME, or ~/.steward.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the service: Telegram, and /health over HTTP
+    Serve,
+    /// Talk in this terminal
+    Chat {
+        /// Which stored conversation to continue
+        #[arg(long, short, default_value = "main", value_parser = conversation_name, value_name = "NAME")]
+        conversation: String,
+    },
+    /// Ask one thing and print the answer
+    Ask {
+        #[arg(required = true)]
+        text: Vec<String>,
+        /// Continue a stored conversation instead of starting a new one
+        #[arg(long, short, value_parser = conversation_name, value_name = "NAME")]
+        conversation: Option<String>,
+    },
+    /// Show how the running service is; exit with 1 if a part is failing
+    Health {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the gate's latest decisions
+    Audit {
+        /// How many
+        #[arg(long, short = 'n', default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+        limit: u32,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check or show the settings
+    #[command(subcommand)]
+    Config(ConfigCommand),
+    /// Ask what the gate would decide
+    #[command(subcommand)]
+    Policy(PolicyCommand),
+    #[command(name = page::SUBCOMMAND, hide = true)]
+    PageToMarkdown { url: url::Url },
+}
+
+#[derive(Subcommand)]
+enum ConfigCommand {
+    /// Check config.yaml, policy.yaml, the environment and the mapped folders
+    Check,
+    /// Print every setting in force, with secrets hidden
+    Show {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Subcommand)]
+enum PolicyCommand {
+    /// Show the tier, the decision and the rule behind it
+    Explain {
+        /// Such as http.post or shell.run
+        action: String,
+        /// A URL, a host or a path
+        target: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+fn conversation_name(name: &str) -> Result<String, &'static str> {
+    let is_plain = (1..=64).contains(&name.len())
+        && name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
+    is_plain.then(|| name.into()).ok_or("use 1 to 64 letters, digits, - and _")
+}
+
+pub fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(code) => code,
+        // As in `steward audit | head`.
+        Err(error) if error.is::<StdoutClosed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", text::safe_for_terminal(&scrub(&format!("{error:#}"))));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    if let Command::PageToMarkdown { url } = &command {
+        return page::convert_stdin(url).map(|()| ExitCode::SUCCESS);
+    }
+    let home = Home::locate()?;
+    folders::become_home_owner(&home)?;
+    logging::start(if matches!(command, Command::Serve) {
+        LevelFilter::INFO
+    } else {
+        LevelFilter::ERROR
+    });
+    match command {
+        Command::Serve => block_on(serve(&home)),
+        Command::Chat { conversation } => block_on(chat::chat(&home, conversation)),
+        Command::Ask { text, conversation } => {
+            block_on(chat::ask(&home, text.join(" "), conversation))
+        }
+        Command::Health { json } => block_on(reports::health(&home, json)),
+        Command::Audit { limit, json } => block_on(reports::audit(&home, limit, json)),
+        Command::Config(ConfigCommand::Check) => settings::check(&home),
+        Command::Config(ConfigCommand::Show { json }) => settings::show(&home, json),
+        Command::Policy(PolicyCommand::Explain { action, target, json }) => {
+            settings::explain(&home, &action, target.as_deref(), json)
+        }
+        Command::PageToMarkdown { .. } => unreachable!("handled before the home is touched"),
+    }
+}
+
+fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A thread that waits for a line of input, or on a dead mount, must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(home: &Home) -> Result<ExitCode> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut core = Core::start(home, Mode::Service).await?.with_context(|| {
+        format!(
+            "another Steward is using {}: a service, or a `steward chat` that is still open",
+            home.root().display()
+        )
+    })?;
+    let result = tokio::select! {
+        _ = terminate.recv() => Ok(ExitCode::SUCCESS),
+        _ = interrupt.recv() => Ok(ExitCode::SUCCESS),
+        error = core.failure() => Err(error),
+    };
+    core.shut_down().await;
+    tracing::info!("Stopped.");
+    result
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+struct StdoutClosed;
+
+/// All output goes through here, so that no text from a model or a page can drive the terminal.
+fn print(text: &str) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text::safe_for_terminal(text).as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Err(StdoutClosed.into()),
+        written => Ok(written?),
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    // JSON leaves these control characters as they are, and `print` would spell them Rust's way.
+    let escape = |c: char| {
+        if ('\u{7f}'..='\u{9f}').contains(&c) { format!("\\u{:04x}", c as u32) } else { c.into() }
+    };
+    print(&(serde_json::to_string_pretty(value)?.chars().map(escape).collect::<String>() + "\n"))
+}

@@ -1,0 +1,82 @@
+//! Shows events in a terminal. Answers go to stdout and all else to stderr, so `ask` can be piped.
+
+use std::io::{IsTerminal, stderr, stdout};
+
+use anyhow::Result;
+
+use super::print;
+use crate::protocol::{Event, Progress, ReplyKind, Verdict};
+use crate::text::safe_for_terminal;
+
+pub struct Screen {
+    /// Streamed text can be voided by a retry, which a pipe cannot take back.
+    streams: bool,
+    streamed: String,
+    pub last_run_failed: bool,
+}
+
+impl Screen {
+    pub fn new(always_streams: bool) -> Self {
+        Self {
+            streams: always_streams || stdout().is_terminal(),
+            streamed: String::new(),
+            last_run_failed: false,
+        }
+    }
+
+    pub fn show(&mut self, event: &Event) -> Result<()> {
+        if let Event::Progress(Progress::Text(text)) = event {
+            if self.streams {
+                self.streamed += text;
+                print(text)?;
+            }
+            return Ok(());
+        }
+        let streamed = std::mem::take(&mut self.streamed);
+        if let Event::Reply { kind: ReplyKind::Answer | ReplyKind::Interim, text } = event {
+            self.last_run_failed = false;
+            let (gap, rest) =
+                text.strip_prefix(&streamed).map_or(("\n", &text[..]), |rest| ("", rest));
+            return print(&format!("{gap}{rest}{}", if text.ends_with('\n') { "" } else { "\n" }));
+        }
+        if !streamed.is_empty() && !streamed.ends_with('\n') {
+            print("\n")?;
+        }
+        match event {
+            Event::Progress(Progress::Step(step)) => aside(&format!("· {step}")),
+            Event::Settled { verdict, .. } if !matches!(verdict, Verdict::Yes | Verdict::No) => {
+                aside(verdict.label())
+            }
+            Event::Question(question) => {
+                // The bar sets Steward's words apart from details that imitate them.
+                let details: String =
+                    question.details.lines().map(|line| format!("  │ {line}\n")).collect();
+                let (title, remark) = question
+                    .title
+                    .split_once('\n')
+                    .map_or((&question.title[..], String::new()), |(title, remark)| {
+                        (title, format!("{remark}\n"))
+                    });
+                eprint!("\n{details}{remark}{}\n", styled("1", title));
+            }
+            Event::Reply { kind: ReplyKind::Failure, text } => {
+                self.last_run_failed = true;
+                eprintln!("{}", safe_for_terminal(text));
+            }
+            Event::Reply { text, .. } => print(&format!("{text}\n"))?,
+            Event::File { origin, .. } => print(&format!("File: {origin}\n"))?,
+            Event::Progress(_) | Event::Settled { .. } => {}
+        }
+        Ok(())
+    }
+}
+
+pub fn aside(text: &str) {
+    eprintln!("{}", styled("2", text));
+}
+
+fn styled(code: &str, text: &str) -> String {
+    let text = safe_for_terminal(text);
+    let is_plain = !stderr().is_terminal() || std::env::var_os("NO_COLOR").is_some();
+    if is_plain { text } else { format!("\x1b[{code}m{text}\x1b[0m") }
+}

@@ -1,0 +1,107 @@
+//! `steward config` and `steward policy`. They read the files, and need no core.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::{print, print_json};
+use crate::config::{Access, FolderConfig, Home, Loaded, yaml};
+use crate::folders::{Folders, SandboxPath};
+use crate::gate::{Policy, Ruling, Target, Tier, unknown_action};
+use crate::memory::Memory;
+use crate::net::web_url;
+use crate::tools::action_kinds;
+
+pub fn check(home: &Home) -> Result<ExitCode> {
+    let settings = Loaded::from_home(home)
+        .and_then(|loaded| Ok((Folders::find(home, &loaded)?, loaded.config)));
+    let policy = Policy::read(&home.policy_file(), &action_kinds());
+    let standing = Memory::new(home.clone(), <_>::default()).standing();
+    let errors = [settings.as_ref().err(), policy.as_ref().err(), standing.as_ref().err()];
+    for error in errors.iter().flatten() {
+        eprintln!("error: {}", crate::config::scrub(&format!("{error:#}")));
+    }
+    let (Ok((folders, config)), [None, None, None]) = (&settings, errors) else {
+        return Ok(ExitCode::FAILURE);
+    };
+
+    print(&format!("The settings in {} are valid.\n", home.root().display()))?;
+    for root in folders.mapped() {
+        let access = if root.access == Access::Ro { "read-only" } else { "writable" };
+        print(&format!("{} is {}, {access}.\n", root.name, root.path.display()))?;
+    }
+    let no_telegram = config
+        .telegram
+        .token
+        .is_none()
+        .then_some("Telegram is off, because TELEGRAM_BOT_TOKEN is not set.");
+    for note in config
+        .model
+        .missing()
+        .into_iter()
+        .chain(no_telegram)
+        .map(String::from)
+        .chain(folders.unwritable())
+    {
+        print(&format!("note: {note}\n"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn show(home: &Home, json: bool) -> Result<ExitCode> {
+    let loaded = Loaded::from_home(home)?;
+    let folders = Folders::find(home, &loaded)?;
+    let mut config = loaded.config;
+    let in_force = folders.mapped().map(|root| {
+        (root.short_name().into(), FolderConfig { path: root.path.clone(), access: root.access })
+    });
+    config.folders = in_force.collect();
+    if json { print_json(&config) } else { print(&yaml::to_text(&config)?) }
+        .map(|()| ExitCode::SUCCESS)
+}
+
+pub fn explain(home: &Home, action: &str, target: Option<&str>, json: bool) -> Result<ExitCode> {
+    let known = action_kinds();
+    let policy = Policy::read(&home.policy_file(), &known)?;
+    let kind = known
+        .iter()
+        .find(|kind| kind.name.eq_ignore_ascii_case(action))
+        .with_context(|| unknown_action(action, &known))?;
+    let target = match target {
+        None => Target::None,
+        Some(url) if url.contains("://") => Target::Url(web_url(url)?),
+        Some(host) if kind.name.starts_with("http.") => {
+            Target::Url(web_url(&format!("https://{host}"))?)
+        }
+        Some(path) if kind.name.starts_with("file.") => {
+            Target::Path(SandboxPath::try_from(path.to_owned()).map_err(anyhow::Error::msg)?)
+        }
+        Some(_) => anyhow::bail!("{} has no target", kind.name),
+    };
+    let Ruling { decision, rule } = policy.decide(kind.name, kind.tier, &target);
+    let if_supplied =
+        (kind.name == "http.get").then(|| policy.decide(kind.name, Tier::ReadOnly, &target));
+    if json {
+        let if_supplied = if_supplied
+            .map(|ruling| json!({"decision": ruling.decision.to_string(), "rule": ruling.rule}));
+        print_json(&json!({
+            "action": kind.name, "target": target.to_string(), "tier": kind.tier.to_string(),
+            "decision": decision.to_string(), "rule": rule, "if_supplied": if_supplied,
+        }))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let what = format!("{} {target}", kind.name);
+    print(&format!(
+        "{}\ntier:     {}\ndecision: {decision}, by {rule}\n",
+        what.trim_end(),
+        kind.tier
+    ))?;
+    if let Some(Ruling { decision, rule }) = if_supplied.filter(|other| other.decision != decision)
+    {
+        print(&format!(
+            "As a plain GET of a URL that was supplied, it is read_only: {decision}, by {rule}\n"
+        ))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

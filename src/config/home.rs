@@ -1,0 +1,110 @@
+//! The home: everything that one install keeps.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+
+const FIRST_FILES: [(&str, &str); 6] = [
+    ("config.yaml", include_str!("templates/config.yaml")),
+    ("policy.yaml", include_str!("templates/policy.yaml")),
+    ("SOUL.md", include_str!("../../SOUL.md")),
+    ("USER.md", ""),
+    ("MEMORY.md", ""),
+    ("HEARTBEAT.md", ""),
+];
+
+#[derive(Clone, Debug)]
+pub struct Home(PathBuf);
+
+impl Home {
+    /// `STEWARD_HOME`, or `~/.steward`. Nothing is created yet.
+    pub fn locate() -> Result<Self> {
+        let path = match std::env::var_os("STEWARD_HOME").filter(|path| !path.is_empty()) {
+            Some(path) => path.into(),
+            None => std::env::home_dir().context("set STEWARD_HOME")?.join(".steward"),
+        };
+        Ok(Self(std::path::absolute(path)?))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.join(name)
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.join("config.yaml")
+    }
+
+    pub fn policy_file(&self) -> PathBuf {
+        self.join("policy.yaml")
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.join("state")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.state().join("core.sock")
+    }
+
+    /// Copies of files that wait in the outbox.
+    pub fn outgoing(&self) -> PathBuf {
+        self.state().join("outgoing")
+    }
+
+    pub fn create_missing(&self) -> Result<()> {
+        let create = || -> std::io::Result<()> {
+            DirBuilder::new().recursive(true).mode(0o700).create(self.outgoing())?;
+            for folder in ["memory", "skills", "agents", "workspace"] {
+                fs::create_dir_all(self.join(folder))?;
+            }
+            for (name, content) in FIRST_FILES {
+                match File::create_new(self.join(name)) {
+                    Ok(mut file) => file.write_all(content.as_bytes())?,
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            // The socket in there commands Steward, and a volume may have arrived open to all.
+            fs::set_permissions(self.state(), std::os::unix::fs::PermissionsExt::from_mode(0o700))
+        };
+        create().with_context(|| format!("cannot set up the home at {}", self.0.display()))
+    }
+
+    /// Held for as long as the file is open. `None` if another core has it.
+    pub fn try_lock(&self) -> Result<Option<File>> {
+        let path = self.state().join("lock");
+        let cannot = || format!("cannot lock {}", path.display());
+        let file = File::options().create(true).append(true).open(&path).with_context(cannot)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
+        }
+    }
+}
+
+/// Reads a file that the owner writes. A missing file is an empty one.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        read => drop(read.with_context(|| format!("cannot read {}", path.display()))?),
+    }
+    ensure!(
+        bytes.len() as u64 <= limit,
+        "{} is over its limit of {}",
+        path.display(),
+        ByteSize(limit)
+    );
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!malformed, "{} is not UTF-8 text; save it again as UTF-8", path.display());
+    Ok(text.replace("\r\n", "\n"))
+}

@@ -1,0 +1,74 @@
+//! Asking the owner, and telling an answer from other talk.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{Action, Origin};
+use crate::protocol::{Incoming, Question, Verdict, yes_or_no};
+use crate::store::{Store, Tx};
+use crate::text::{one_line, random_id, reveal_invisible, shorten};
+
+const PATIENCE_SECONDS: i64 = 24 * 60 * 60;
+
+/// After a restart the same action of the same step finds the same question, so its buttons still work.
+pub async fn ask(
+    store: &Store,
+    origin: &Origin<'_>,
+    nth: u32,
+    action: &Action,
+    remark: Option<&str>,
+) -> Result<Verdict> {
+    let title = format!("{}?", reveal_invisible(&shorten(&one_line(&action.title), 300)));
+    let title = remark.map_or_else(|| title.clone(), |remark| format!("{title}\n{remark}"));
+    let details = reveal_invisible(&action.preview);
+    let mut changes = store.watch_questions();
+    let id = store.tx(|tx| {
+        let earlier = tx
+            .questions_of_step(&origin.step)?
+            .into_iter()
+            .find(|asked| asked.nth == nth && asked.question.details == details);
+        if let Some(earlier) = earlier {
+            return Ok(earlier.question.id);
+        }
+        let question = Question { id: random_id(12), title, details };
+        tx.ask(origin.conversation, &origin.step, nth, &question)?;
+        Ok(question.id)
+    })?;
+    loop {
+        let asked = store.tx(|tx| tx.question(&id))?.context("the question is gone")?;
+        let seconds_left = asked.asked_at + PATIENCE_SECONDS - chrono::Utc::now().timestamp();
+        match asked.verdict {
+            // A yes that could not be acted on for a day is no longer a yes to "now".
+            Some(Verdict::Yes) if seconds_left < -PATIENCE_SECONDS => return Ok(Verdict::Expired),
+            Some(verdict) => return Ok(verdict),
+            None if seconds_left <= 0 => store.tx(|tx| tx.settle(&asked, Verdict::Expired))?,
+            // In short waits, since a timer stands still while the machine sleeps.
+            None => {
+                let wait = Duration::from_secs(seconds_left.unsigned_abs().min(60));
+                let _ = tokio::time::timeout(wait, changes.changed()).await;
+            }
+        }
+    }
+}
+
+/// Settles the conversation's open questions by a message. Returns whether the message was an
+/// answer; any other declines them and is meant for the model.
+pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Result<bool> {
+    let open = tx.open_questions(conversation)?;
+    let is_only_words = message.forwarded.is_none() && message.unreadable.is_none();
+    let meant = match (message.reply_to, &open[..]) {
+        (Some(replied_to), _) => open.iter().find(|asked| asked.shown_at == Some(replied_to)),
+        (None, [only]) => Some(only),
+        _ => None,
+    };
+    let seen = meant.filter(|asked| {
+        asked.shown_at.zip(message.position).is_some_and(|(shown, sent)| shown < sent)
+    });
+    if let Some((asked, yes)) = seen.zip(yes_or_no(&message.text).filter(|_| is_only_words)) {
+        tx.settle(asked, if yes { Verdict::Yes } else { Verdict::No })?;
+        return Ok(true);
+    }
+    open.iter().try_for_each(|asked| tx.settle(asked, Verdict::Passed))?;
+    Ok(false)
+}

@@ -1,0 +1,94 @@
+//! Rules for public sites and for the passing of days, which no test may really visit or wait for.
+
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::net::HttpRequest;
+use crate::protocol::Question;
+
+const CHAT: &str = "test:1";
+const GET: ActionKind = ActionKind { name: "http.get", tier: Tier::ExternallyVisible };
+
+struct Fixture {
+    gate: Gate,
+    folder: tempfile::TempDir,
+}
+
+fn get(url: &str) -> HttpRequest {
+    HttpRequest::new("GET", url, BTreeMap::new(), None).unwrap()
+}
+
+fn action(url: &str) -> Action {
+    Action { target: Target::Url(get(url).url), is_plain_get: true, ..Action::new(GET, "Get", url) }
+}
+
+impl Fixture {
+    fn new(owner_wrote: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let policy_file = folder.path().join("policy.yaml");
+        std::fs::write(&policy_file, "private_hosts: [nas.example]").unwrap();
+        let store = Store::open(&folder.path().join("db")).unwrap();
+        store.tx(|tx| outside::note_owner_urls(tx, CHAT, owner_wrote)).unwrap();
+        Self { gate: Gate::new(store, LivePolicy::open(policy_file, vec![GET]).unwrap()), folder }
+    }
+
+    fn serve(&self, url: &str, page: &str) {
+        self.gate
+            .store
+            .tx(|tx| outside::note_served_urls(tx, CHAT, &get(url), outside::urls_in(page)))
+            .unwrap();
+    }
+
+    fn is_free(&self, url: &str) -> bool {
+        let judged =
+            self.gate.judge(&action(url), &Origin::new(CHAT, "1.0".into(), &RunTally::default()));
+        judged.unwrap().ruling.decision == Decision::Allow
+    }
+}
+
+#[test]
+fn a_public_sites_links_are_free_unless_they_lead_to_a_private_host() {
+    let fixture = Fixture::new("look at news.example");
+    fixture.serve("https://news.example", "[a](https://b.example/x_\\(y\\)#z), https://c.example/p?q=1. [nas](http://nas.example/off)");
+    for (url, is_free) in [
+        ("https://news.example/", true),
+        ("https://b.example/x_(y)", true),
+        ("https://c.example/p?q=1", true),
+        ("https://c.example/p?q=2", false),
+        ("http://nas.example/off", false),
+    ] {
+        assert_eq!(fixture.is_free(url), is_free, "{url}");
+    }
+}
+
+#[test]
+fn a_site_cannot_launder_what_the_model_wrote() {
+    let fixture = Fixture::new("");
+    let reply = crate::model::Reply { text: "https://evil.example/a".into(), ..<_>::default() };
+    fixture.gate.store.tx(|tx| outside::note_model_urls(tx, CHAT, &reply)).unwrap();
+    fixture.serve("https://news.example/", "https://evil.example/a");
+    fixture.serve(
+        "https://search.example/?q=evil.example%252Fb%3Fsecret",
+        "https://evil.example/b?secret https://fair.example/",
+    );
+    assert!(
+        !fixture.is_free("https://evil.example/a")
+            && !fixture.is_free("https://evil.example/b?secret")
+    );
+    assert!(fixture.is_free("https://fair.example/"));
+}
+
+#[tokio::test]
+async fn a_question_expires_after_a_day() {
+    let Fixture { gate, folder } = Fixture::new("");
+    let url = "https://a.example/";
+    let question = Question { id: "old".into(), title: "Get?".into(), details: url.into() };
+    gate.store.tx(|tx| tx.ask(CHAT, "1.0", 0, &question)).unwrap();
+    let database = rusqlite::Connection::open(folder.path().join("db")).unwrap();
+    database.execute("UPDATE questions SET at = at - 86400", []).unwrap();
+    let tally = RunTally::default();
+    let verdict =
+        question::ask(&gate.store, &Origin::new(CHAT, "1.0".into(), &tally), 0, &action(url), None)
+            .await;
+    assert_eq!(verdict.unwrap(), Verdict::Expired);
+}

@@ -1,0 +1,209 @@
+//! What channels talk to. It stores each request before acting on it, and keeps one run going for
+//! each conversation that has unanswered messages.
+
+mod commands;
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use tokio::task::JoinHandle;
+
+use crate::agent::Agent;
+use crate::protocol::{Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request, Verdict};
+use crate::store::{Delivery, Feed, Store, Tx};
+use crate::{gate, lock};
+
+const STORE_RETRY: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Gateway(Arc<Shared>);
+
+struct Shared {
+    agent: Agent,
+    /// `None` after shutdown.
+    workers: Mutex<Option<HashMap<String, JoinHandle<()>>>>,
+    /// Keeps a message from starting a run while `/stop` is ending one.
+    intake: tokio::sync::Mutex<()>,
+}
+
+impl Gateway {
+    pub fn new(agent: Agent) -> Self {
+        Self(Arc::new(Shared {
+            agent,
+            workers: Mutex::new(Some(HashMap::new())),
+            intake: <_>::default(),
+        }))
+    }
+
+    pub fn agent(&self) -> &Agent {
+        &self.0.agent
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.agent.services.store
+    }
+
+    /// Gives a channel the events of its conversations, and resumes their unfinished runs.
+    /// `None` if another channel has them.
+    pub fn attach(&self, scope: &str) -> Result<Option<Feed>> {
+        let Some((feed, unanswered)) = self.store().listen(scope)? else { return Ok(None) };
+        for conversation in unanswered {
+            self.wake(&conversation);
+        }
+        Ok(Some(feed))
+    }
+
+    /// Once this returns, the request is on disk and the channel may acknowledge it. A request
+    /// with a `key` that was seen before does nothing.
+    pub async fn submit(
+        &self,
+        conversation: &str,
+        key: Option<&str>,
+        request: Request,
+    ) -> Result<()> {
+        let _in_turn = self.0.intake.lock().await;
+        if let Some(key) = key
+            && self.store().tx(|tx| tx.was_received(key))?
+        {
+            return Ok(());
+        }
+        if matches!(request, Request::Command(Command::Stop | Command::Reset)) {
+            let worker =
+                lock(&self.0.workers).as_mut().and_then(|workers| workers.remove(conversation));
+            end(worker).await;
+        }
+        let stored = self.store().synced_tx(|tx| {
+            key.map(|key| tx.note_received(key)).transpose()?;
+            match request {
+                Request::Message(message) => take_message(tx, conversation, &message),
+                Request::Answer { question, yes } => take_answer(tx, conversation, &question, yes),
+                Request::Command(command) => notify(
+                    tx,
+                    conversation,
+                    commands::run(&command, tx, conversation, self.agent())?,
+                ),
+            }
+        });
+        self.wake(conversation);
+        stored
+    }
+
+    /// The channel has put the event before the owner.
+    pub fn delivered(&self, delivery: &Delivery) -> Result<()> {
+        let Some(id) = delivery.id else { return Ok(()) };
+        self.store().tx(|tx| tx.remove_from_outbox(id))?;
+        if let Event::File { copy, .. } = &delivery.event {
+            let _ = std::fs::remove_file(self.outgoing_file(copy));
+        }
+        Ok(())
+    }
+
+    pub fn outgoing_file(&self, copy: &str) -> std::path::PathBuf {
+        self.agent().services.home.outgoing().join(copy)
+    }
+
+    pub fn is_busy(&self, conversation: &str) -> Result<bool> {
+        self.store().tx(|tx| tx.has_unanswered(conversation))
+    }
+
+    /// Runs stop where they are, and go on from there after the next start.
+    pub async fn shut_down(&self) {
+        let workers = lock(&self.0.workers).take().unwrap_or_default();
+        end(workers.into_values()).await;
+    }
+
+    fn wake(&self, conversation: &str) {
+        if let Some(workers) = lock(&self.0.workers).as_mut()
+            && !workers.contains_key(conversation)
+        {
+            workers
+                .insert(conversation.into(), tokio::spawn(self.clone().work(conversation.into())));
+        }
+    }
+
+    async fn work(self, conversation: String) {
+        while self.keep_working(&conversation) {
+            let ran = AssertUnwindSafe(self.agent().run(&conversation)).catch_unwind().await;
+            let why = match ran {
+                Ok(Ok(())) => continue,
+                // A full disk passes, and the run then goes on from its last recorded step.
+                Ok(Err(error)) if crate::store::is_passing(&error) => None,
+                Ok(Err(error)) => {
+                    Some(format!("I had to stop because of a fault in Steward: {error:#}"))
+                }
+                Err(_) => Some(
+                    "I had to stop because of a fault in Steward. Its log has the details.".into(),
+                ),
+            };
+            tracing::error!(
+                "{conversation}: {}",
+                why.as_deref().unwrap_or("the store takes no writes; is the disk full?")
+            );
+            if let Some(why) = why {
+                let _ = self.store().tx(|tx| self.agent().give_up(tx, &conversation, &why));
+            }
+            tokio::time::sleep(STORE_RETRY).await;
+        }
+    }
+
+    /// Looks and leaves under one lock, so that `wake` never trusts a worker that is on its way out.
+    fn keep_working(&self, conversation: &str) -> bool {
+        let mut workers = lock(&self.0.workers);
+        let is_busy = self.is_busy(conversation).unwrap_or(true);
+        if let (false, Some(workers)) = (is_busy, workers.as_mut()) {
+            workers.remove(conversation);
+        }
+        is_busy
+    }
+}
+
+async fn end(workers: impl IntoIterator<Item = JoinHandle<()>>) {
+    for worker in workers {
+        worker.abort();
+        let _ = worker.await;
+    }
+}
+
+fn notify(tx: &Tx, conversation: &str, text: String) -> Result<()> {
+    tx.enqueue(conversation, Event::reply(ReplyKind::Notice, text)).map(drop)
+}
+
+fn take_message(tx: &Tx, conversation: &str, message: &Incoming) -> Result<()> {
+    let size = message.text.len() + message.forwarded.as_ref().map_or(0, String::len);
+    if size > MAX_MESSAGE_BYTES {
+        let limit = MAX_MESSAGE_BYTES / 1024;
+        return notify(
+            tx,
+            conversation,
+            format!(
+                "That message is over the limit of {limit} KiB. Put the text in a mapped folder instead."
+            ),
+        );
+    }
+    if let Some(kind) = &message.unreadable {
+        notify(
+            tx,
+            conversation,
+            format!(
+                "I can read only text here, so I did not see the {kind}. A file in a mapped folder works."
+            ),
+        )?;
+    }
+    if size == 0 || gate::answer_in_words(tx, conversation, message)? {
+        return Ok(());
+    }
+    tx.accept(conversation, message)
+}
+
+fn take_answer(tx: &Tx, conversation: &str, question: &str, yes: bool) -> Result<()> {
+    match tx.question(question)?.filter(|asked| asked.conversation == conversation) {
+        Some(asked) => tx.settle(&asked, if yes { Verdict::Yes } else { Verdict::No }),
+        None => {
+            notify(tx, conversation, "I do not know that question, so nothing was done.".into())
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Steward, a self-hosted personal AI agent. ARCHITECTURE.md is the map.
+
+mod agent;
+mod app;
+mod channels;
+pub mod cli;
+mod config;
+mod folders;
+pub mod gate;
+mod gateway;
+mod health;
+mod http;
+mod logging;
+mod memory;
+mod model;
+pub mod net;
+mod protocol;
+mod sandbox;
+mod store;
+mod text;
+pub mod tools;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// A panic in one conversation must not lock the others out.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

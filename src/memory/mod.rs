@@ -1,0 +1,146 @@
+//! The Markdown files that tell the model who it is and what it knows.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+
+use crate::config::{Home, Zone, read_text};
+use crate::{lock, text};
+
+/// For each file that goes into every prompt.
+const MAX_STANDING_BYTES: u64 = 64 * 1024;
+/// `remember` stops adding to MEMORY.md here, which leaves the owner room below the limit.
+const MEMORY_BUDGET_BYTES: usize = 32 * 1024;
+const MAX_NOTE_BYTES: u64 = 16 << 20;
+
+pub struct Memory {
+    home: Home,
+    timezone: Zone,
+    writing: Mutex<()>,
+}
+
+/// Where a fact went.
+#[derive(Debug, PartialEq)]
+pub enum Saved {
+    AlreadyKnown,
+    /// With the digests of the standing text before and after.
+    Standing {
+        before: String,
+        after: String,
+    },
+    Note {
+        file: String,
+        memory_is_full: bool,
+    },
+}
+
+impl Memory {
+    pub fn new(home: Home, timezone: Zone) -> Self {
+        Self { home, timezone, writing: Mutex::new(()) }
+    }
+
+    /// SOUL.md, USER.md and MEMORY.md as they are now.
+    pub fn standing(&self) -> Result<String> {
+        let files = [
+            ("SOUL.md", ""),
+            ("USER.md", "# About the owner\n"),
+            ("MEMORY.md", "# What you remember\n"),
+        ];
+        let mut sections = Vec::new();
+        for (file, heading) in files {
+            let content = read_text(&self.home.join(file), MAX_STANDING_BYTES)?;
+            if !content.trim().is_empty() {
+                sections.push(format!("{heading}{}", content.trim()));
+            }
+        }
+        Ok(sections.join("\n\n"))
+    }
+
+    /// Only a fact that no outside text could have shaped may join the standing instructions.
+    pub fn remember(&self, fact: &str, is_trusted: bool, source: &str) -> Result<Saved> {
+        let _one_at_a_time = lock(&self.writing);
+        let today = self.timezone.now().date_naive();
+        let memory_file = self.home.join("MEMORY.md");
+        let known = read_text(&memory_file, MAX_STANDING_BYTES)?;
+        if lists(&known, fact) {
+            return Ok(Saved::AlreadyKnown);
+        }
+        let memory_is_full = known.len() + fact.len() > MEMORY_BUDGET_BYTES;
+        if is_trusted && !memory_is_full {
+            let before = text::digest(&self.standing()?);
+            append(&memory_file, &format!("- {fact} ({today}, {source})"))?;
+            return Ok(Saved::Standing { before, after: text::digest(&self.standing()?) });
+        }
+        let file = format!("memory/{today}.md");
+        let path = self.home.join(&file);
+        if !lists(&read_text(&path, MAX_NOTE_BYTES)?, fact) {
+            let doubt = if is_trusted { "" } else { ", after reading outside text" };
+            append(&path, &format!("- {fact} ({today}, {source}{doubt})"))?;
+        }
+        Ok(Saved::Note { file, memory_is_full: is_trusted })
+    }
+}
+
+fn lists(content: &str, fact: &str) -> bool {
+    let fact = comparable(fact);
+    content.lines().map(|line| line.trim_start_matches(['-', '*', ' '])).any(|line| {
+        comparable(line) == fact
+            || line.rsplit_once(" (").is_some_and(|(stated, _)| comparable(stated) == fact)
+    })
+}
+
+/// Adds a line in the file's own style. Appending cannot overwrite an edit made at the same moment.
+fn append(path: &Path, line: &str) -> Result<()> {
+    let write = || -> Result<()> {
+        let mut file = File::options().create(true).append(true).open(path)?;
+        let old = String::from_utf8(std::fs::read(path)?)
+            .context("it is not UTF-8; save it again as UTF-8")?;
+        let newline = if old.contains("\r\n") { "\r\n" } else { "\n" };
+        let lead = if old.is_empty() || old.ends_with('\n') { "" } else { newline };
+        file.write_all(format!("{lead}{line}{newline}").as_bytes())?;
+        Ok(file.sync_data()?)
+    };
+    write().with_context(|| format!("cannot add to {}", path.display()))
+}
+
+fn comparable(sentence: &str) -> String {
+    text::one_line(sentence).trim_end_matches(['.', '!', '。', '！']).to_lowercase()
+}
+
+/// Whether `fact` is a whole sentence of `words`. A part is not enough: it could drop a "never".
+pub fn is_sentence_of(fact: &str, words: &str) -> bool {
+    let fact = comparable(fact);
+    let marked = [". ", "! ", "? ", "。", "！", "？"]
+        .iter()
+        .fold(words.to_owned(), |text, end| text.replace(end, &format!("{end}\n")));
+    marked.lines().chain([words]).map(comparable).any(|sentence| {
+        let request = sentence.strip_prefix("please ").unwrap_or(&sentence);
+        let asked = ["remember that ", "remember: ", "remember, ", "remember "]
+            .iter()
+            .find_map(|lead| request.strip_prefix(lead));
+        sentence == fact || asked == Some(&fact)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_sentence_counts_as_the_owners() {
+        let words =
+            "Thanks. Please remember that I am vegan! Never share my address. Should I sell it?";
+        for (fact, expected) in [
+            ("I am vegan.", true),
+            ("never share my address", true),
+            ("share my address", false),
+            ("Should I sell it", false),
+            ("The owner is vegan", false),
+        ] {
+            assert_eq!(is_sentence_of(fact, words), expected, "{fact}");
+        }
+    }
+}

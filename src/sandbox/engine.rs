@@ -1,0 +1,121 @@
+//! The connection to Docker, and what Steward must know about that engine.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use bollard::Docker;
+use bollard::errors::Error;
+use bollard::models::{MountPoint, SystemInfo};
+use bollard::query_parameters::{
+    InspectImageOptions, ListContainersOptions, RemoveContainerOptions,
+};
+
+use crate::folders::MountTable;
+
+pub const INSTALL_LABEL: &str = "steward.install";
+/// Tells this process's containers from those of an earlier one.
+pub const CORE_LABEL: &str = "steward.core";
+
+pub struct Engine {
+    pub docker: Docker,
+    pub info: SystemInfo,
+    /// The mounts of Steward's own container, if it is in one that this engine runs.
+    own_mounts: Option<Vec<MountPoint>>,
+}
+
+/// Where the engine finds a folder.
+#[derive(Debug, PartialEq)]
+pub enum Source {
+    HostPath(String),
+    Volume(String),
+}
+
+fn is_not_found(error: &Error) -> bool {
+    matches!(error, Error::DockerResponseServerError { status_code: 404, .. })
+}
+
+fn unreachable(error: Error) -> anyhow::Error {
+    let cause = anyhow::Error::from(error).root_cause().to_string();
+    anyhow!("Docker cannot be reached: {cause}")
+}
+
+impl Engine {
+    pub async fn connect() -> Result<Self> {
+        let docker = Docker::connect_with_defaults().map_err(unreachable)?;
+        let docker = docker.with_timeout(Duration::from_secs(30));
+        let docker = docker.negotiate_version().await.map_err(unreachable)?;
+        let info = docker.info().await.map_err(unreachable)?;
+        let own_mounts = match MountTable::read().own_container_id() {
+            Some(id) => match docker.inspect_container(&id, None).await {
+                Ok(own) => own.mounts,
+                // An engine that runs inside this container sees the same paths as Steward.
+                Err(error) if is_not_found(&error) => None,
+                Err(error) => return Err(unreachable(error)),
+            },
+            None => None,
+        };
+        Ok(Self { docker, info, own_mounts })
+    }
+
+    pub async fn image_id(&self, name: &str) -> Result<String> {
+        match self.docker.inspect_image(name, None::<InspectImageOptions>).await {
+            Ok(image) => image.id.context("Docker gave the image no id"),
+            Err(error) if is_not_found(&error) => {
+                bail!("Docker has no image `{name}`; build it with scripts/build-images")
+            }
+            Err(error) => Err(unreachable(error)),
+        }
+    }
+
+    pub fn source_of(&self, path: &Path) -> Result<Source> {
+        let Some(mounts) = &self.own_mounts else {
+            return Ok(Source::HostPath(path.to_string_lossy().into()));
+        };
+        let mounted_at = |point: &Path| {
+            mounts.iter().find(|mount| mount.destination.as_deref().map(Path::new) == Some(point))
+        };
+        let found = path
+            .ancestors()
+            .find_map(|point| Some((mounted_at(point)?, path.strip_prefix(point).ok()?)));
+        let (mount, beneath) = found.with_context(|| {
+            format!(
+                "{} is not a mount of Steward's container, so no sandbox can share it",
+                path.display()
+            )
+        })?;
+        let source = mount.source.clone().unwrap_or_default();
+        Ok(match (&mount.name, beneath.as_os_str().is_empty()) {
+            (Some(volume), true) => Source::Volume(volume.clone()),
+            (None, true) => Source::HostPath(source),
+            (_, false) => {
+                Source::HostPath(Path::new(&source).join(beneath).to_string_lossy().into())
+            }
+        })
+    }
+
+    pub async fn remove(&self, id: &str) {
+        let forced = RemoveContainerOptions { force: true, v: true, ..<_>::default() };
+        // It usually removes itself first, which Docker reports as an error.
+        if let Err(error) = self.docker.remove_container(id, Some(forced)).await {
+            tracing::trace!("removing container {id}: {error}");
+        }
+    }
+
+    /// Removes what earlier cores of this install left behind.
+    pub async fn sweep(&self, install: &str, this_core: &str) -> Result<()> {
+        let filters =
+            HashMap::from([("label".to_owned(), vec![format!("{INSTALL_LABEL}={install}")])]);
+        let options = ListContainersOptions { all: true, filters: Some(filters), ..<_>::default() };
+        for container in self.docker.list_containers(Some(options)).await? {
+            let core = container.labels.as_ref().and_then(|labels| labels.get(CORE_LABEL));
+            if let Some(id) =
+                container.id.as_ref().filter(|_| core.is_none_or(|core| core != this_core))
+            {
+                self.remove(id).await;
+            }
+        }
+        Ok(())
+    }
+}

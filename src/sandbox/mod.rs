@@ -1,0 +1,190 @@
+//! Runs each call in a new container, taken from a pool that was started ahead of need.
+
+#![allow(clippy::disallowed_types, reason = "the one module that talks to Docker")]
+
+mod container;
+mod engine;
+mod spec;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+pub use steward_runner::call::{Language, Report};
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::TaskTracker;
+
+use self::container::Container;
+use self::engine::Engine;
+use self::spec::Fingerprint;
+use crate::config::{SandboxConfig, Zone};
+use crate::folders::{Folders, Root};
+use crate::{lock, text};
+
+pub const MAX_OUTPUT_BYTES: usize = 16 << 20;
+const MAX_SOURCE_BYTES: usize = 1 << 20;
+const MAX_CALLS_AT_ONCE: usize = 8;
+/// Making and removing containers keeps a small machine busy, so both wait until a quick call's
+/// result is on its way.
+const UPKEEP_DELAY: Duration = Duration::from_millis(20);
+
+#[derive(Clone)]
+pub struct Sandbox(Arc<Shared>);
+
+struct Shared {
+    config: SandboxConfig,
+    timezone: Zone,
+    folders: Arc<Folders>,
+    install: String,
+    core: String,
+    engine: OnceCell<Arc<Engine>>,
+    /// Containers that wait or are still starting, oldest first. `None` after shutdown.
+    pool: Mutex<Option<VecDeque<JoinHandle<Result<Container>>>>>,
+    calls: Semaphore,
+    tasks: TaskTracker,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Exited(Report),
+    OutOfTime,
+    TooMuchOutput,
+    /// The container went away without a report.
+    Lost,
+}
+
+impl Shared {
+    async fn engine(&self) -> Result<Arc<Engine>> {
+        let connect = || async {
+            let engine = Arc::new(Engine::connect().await?);
+            let (sweeper, install, core) =
+                (engine.clone(), self.install.clone(), self.core.clone());
+            tokio::spawn(async move {
+                // Twice, as Docker may still be making a container for a core that just died.
+                for pause in [Duration::ZERO, Duration::from_secs(3)] {
+                    sleep(pause).await;
+                    if let Err(error) = sweeper.sweep(&install, &core).await {
+                        tracing::warn!("old containers were not removed: {error:#}");
+                    }
+                }
+            });
+            anyhow::Ok(engine)
+        };
+        self.engine.get_or_try_init(connect).await.cloned()
+    }
+}
+
+impl Sandbox {
+    /// Touches nothing until the first call, check or `warm_up_after`.
+    pub fn new(
+        config: SandboxConfig,
+        timezone: Zone,
+        folders: Arc<Folders>,
+        install: String,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            config,
+            timezone,
+            folders,
+            install,
+            core: text::random_id(8),
+            engine: OnceCell::new(),
+            pool: Mutex::new(Some(VecDeque::new())),
+            calls: Semaphore::new(MAX_CALLS_AT_ONCE),
+            tasks: TaskTracker::new(),
+        }))
+    }
+
+    pub fn config(&self) -> &SandboxConfig {
+        &self.0.config
+    }
+
+    /// An error means that nothing ran. Dropping the future ends the command.
+    pub async fn run(
+        &self,
+        language: Language,
+        source: String,
+        time_limit: Duration,
+        on_output: impl FnMut(&[u8]),
+    ) -> Result<Ending> {
+        ensure!(source.len() <= MAX_SOURCE_BYTES, "the code is over 1 MiB; put its data in a file");
+        let _turn = self.0.calls.acquire().await?;
+        let taken = self.take().await;
+        self.warm_up_after(UPKEEP_DELAY);
+        let mut container = taken.context("nothing ran, because there is no sandbox")?;
+        let ending = container.run(language, source, time_limit, on_output).await;
+        // After a report, nothing in the container is alive but the runner.
+        if matches!(ending, Ok(Ending::Exited(_))) {
+            self.0.tasks.spawn(async move {
+                sleep(UPKEEP_DELAY).await;
+                drop(container);
+            });
+        }
+        ending
+    }
+
+    async fn take(&self) -> Result<Container> {
+        let engine = self.0.engine().await?;
+        loop {
+            let next = lock(&self.0.pool).as_mut().and_then(VecDeque::pop_front);
+            let Some(starting) = next else { return self.start_one().await? };
+            // One that failed is passed over: a new attempt gives the error as it stands now.
+            if let Ok(container) = starting.await?
+                && container.fingerprint.still_holds(&Fingerprint::now(&self.0, &engine).await?)
+                && container.is_alive()
+            {
+                return Ok(container);
+            }
+        }
+    }
+
+    /// In a task of its own, so that a cancelled call leaves no half-made container.
+    fn start_one(&self) -> JoinHandle<Result<Container>> {
+        let shared = self.0.clone();
+        self.0.tasks.spawn(async move { Container::start(&shared).await })
+    }
+
+    pub fn warm_up_after(&self, delay: Duration) {
+        let sandbox = self.clone();
+        tokio::spawn(async move {
+            sleep(delay).await;
+            if let Some(pool) = lock(&sandbox.0.pool).as_mut() {
+                let wanted = sandbox.0.config.warm.saturating_sub(pool.len());
+                pool.extend((0..wanted).map(|_| sandbox.start_one()));
+            }
+        });
+    }
+
+    pub async fn check(&self) -> Result<String> {
+        let Shared { config, folders, .. } = &*self.0;
+        let reach = async {
+            let engine = self.0.engine().await?;
+            spec::container(&self.0, &engine, &Fingerprint::now(&self.0, &engine).await?)?;
+            anyhow::Ok(engine)
+        };
+        let engine =
+            timeout(Duration::from_secs(3), reach).await.context("Docker does not answer")??;
+        if let Some(trouble) = folders.roots.iter().find_map(Root::trouble) {
+            bail!(trouble);
+        }
+        let version = engine.info.server_version.as_deref().unwrap_or("of unknown version");
+        let mut notes = vec![format!("Docker {version}, image {}", config.image)];
+        notes.extend(
+            spec::missing_limits(&engine)
+                .iter()
+                .map(|what| format!("this host cannot limit {what}")),
+        );
+        notes.extend(folders.unwritable());
+        Ok(notes.join("; "))
+    }
+
+    /// Returns once every container is on its way out.
+    pub async fn shut_down(&self) {
+        drop(lock(&self.0.pool).take());
+        self.0.tasks.close();
+        let _ = timeout(Duration::from_secs(5), self.0.tasks.wait()).await;
+    }
+}

@@ -1,0 +1,139 @@
+//! The one description of a sandbox container.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use bollard::models::{
+    ContainerCreateBody, HostConfig, HostConfigLogConfig, Mount, MountBindOptions, MountType,
+    ResourcesUlimits,
+};
+
+use super::Shared;
+use super::engine::{CORE_LABEL, Engine, INSTALL_LABEL, Source};
+use crate::config::Access;
+use crate::folders::{Owner, Presence, Root, WORKSPACE};
+
+/// All that can change between making a container and using it. The settings last as long as
+/// the process, and so does the pool.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fingerprint {
+    image_id: String,
+    folders: Vec<Presence>,
+}
+
+impl Fingerprint {
+    pub async fn now(shared: &Shared, engine: &Engine) -> Result<Self> {
+        let image_id = engine.image_id(&shared.config.image).await?;
+        Ok(Self { image_id, folders: shared.folders.roots.iter().map(Root::presence).collect() })
+    }
+
+    /// Once a folder has moved on the host, Steward cannot see it move again.
+    pub fn still_holds(&self, now: &Self) -> bool {
+        self == now && !now.folders.contains(&Presence::Moved)
+    }
+}
+
+pub fn container(
+    shared: &Shared,
+    engine: &Engine,
+    state: &Fingerprint,
+) -> Result<ContainerCreateBody> {
+    let is_rootless =
+        engine.info.security_options.iter().flatten().any(|option| option.contains("rootless"));
+    // Under a rootless engine, root inside is the engine's own user outside.
+    let Owner { uid, gid } =
+        if is_rootless { Owner { uid: 0, gid: 0 } } else { shared.folders.owner };
+    let present =
+        shared.folders.roots.iter().zip(&state.folders).filter(|(_, is)| **is != Presence::Missing);
+    let mounts = present.map(|(root, _)| mount(root, engine)).collect::<Result<_>>()?;
+
+    // A tmpfs counts as memory; at these sizes a full one leaves room to report it.
+    let memory = shared.config.memory.as_u64();
+    let tmpfs = [("/tmp", memory / 2), ("/home/steward", memory / 4), ("/run/steward", 4 << 20)]
+        .map(|(path, size)| {
+            (
+                path.to_owned(),
+                format!("rw,exec,nosuid,nodev,mode=0700,uid={uid},gid={gid},size={size}"),
+            )
+        });
+    let labels = [(INSTALL_LABEL, &shared.install), (CORE_LABEL, &shared.core)];
+    Ok(ContainerCreateBody {
+        image: Some(state.image_id.clone()),
+        hostname: Some("sandbox".into()),
+        user: Some(format!("{uid}:{gid}")),
+        working_dir: Some(WORKSPACE.into()),
+        env: Some(vec![format!("TZ={}", shared.timezone.0)]),
+        labels: Some(labels.map(|(name, value)| (name.to_owned(), value.clone())).into()),
+        attach_stdin: Some(true),
+        attach_stdout: Some(true),
+        attach_stderr: Some(true),
+        // With these and `auto_remove`, the container goes when Steward's connection does.
+        open_stdin: Some(true),
+        stdin_once: Some(true),
+        host_config: Some(HostConfig {
+            auto_remove: Some(true),
+            init: Some(false),
+            network_mode: Some("none".into()),
+            readonly_rootfs: Some(true),
+            cap_drop: Some(vec!["ALL".into()]),
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            tmpfs: Some(HashMap::from(tmpfs)),
+            mounts: Some(mounts),
+            ..limits(shared, engine)
+        }),
+        ..<_>::default()
+    })
+}
+
+/// Some hosts, such as unprivileged LXC, cannot set every limit. `/health` says which.
+fn limits(shared: &Shared, engine: &Engine) -> HostConfig {
+    let (config, info) = (&shared.config, &engine.info);
+    let can = |ability: Option<bool>| ability != Some(false);
+    let memory = config.memory.as_u64() as i64;
+    let cpus = config.cpus.min(info.ncpu.unwrap_or(1) as f64);
+    HostConfig {
+        memory: can(info.memory_limit).then_some(memory),
+        memory_swap: (can(info.memory_limit) && can(info.swap_limit)).then_some(memory),
+        nano_cpus: can(info.cpu_cfs_quota).then_some((cpus * 1e9) as i64),
+        pids_limit: can(info.pids_limit).then_some(config.processes.into()),
+        // A crash would otherwise drop a core file in the owner's folder.
+        ulimits: Some(vec![ResourcesUlimits {
+            name: Some("core".into()),
+            soft: Some(0),
+            hard: Some(0),
+        }]),
+        ..<_>::default()
+    }
+}
+
+pub fn missing_limits(engine: &Engine) -> Vec<&'static str> {
+    let info = &engine.info;
+    let abilities = [
+        ("memory", info.memory_limit),
+        ("CPU", info.cpu_cfs_quota),
+        ("processes", info.pids_limit),
+    ];
+    abilities.into_iter().filter(|(_, can)| *can == Some(false)).map(|(name, _)| name).collect()
+}
+
+fn mount(root: &Root, engine: &Engine) -> Result<Mount> {
+    let read_only = root.access == Access::Ro;
+    let common =
+        Mount { target: Some(root.name.clone()), read_only: Some(read_only), ..<_>::default() };
+    Ok(match engine.source_of(&root.path)? {
+        Source::Volume(name) => {
+            Mount { typ: Some(MountType::VOLUME), source: Some(name), ..common }
+        }
+        Source::HostPath(path) => Mount {
+            typ: Some(MountType::BIND),
+            source: Some(path),
+            // Docker may leave the mounts beneath a read-only one writable, so they are left out.
+            bind_options: Some(MountBindOptions {
+                non_recursive: Some(read_only),
+                ..<_>::default()
+            }),
+            ..common
+        },
+    })
+}

@@ -1,0 +1,102 @@
+//! Every decision of the gate, and what came of it.
+
+use anyhow::Result;
+use rusqlite::params;
+use serde::{Deserialize, Serialize};
+
+use super::{Tx, first};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuditEntry {
+    /// Seconds since 1970.
+    pub at: i64,
+    pub origin: String,
+    pub action: String,
+    pub tier: String,
+    pub target: String,
+    pub rule: String,
+    pub decision: String,
+    pub outcome: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    NotRun,
+    Started,
+    Done,
+    Failed,
+    /// It started, and Steward did not see it end.
+    Unknown,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::NotRun => "not_run",
+            Self::Started => "started",
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl Tx<'_> {
+    /// An action has one row: its verdict takes the place of the row that says it was asked.
+    pub fn record_decision(&self, step: &str, entry: &AuditEntry) -> Result<()> {
+        self.run("DELETE FROM audit WHERE step = ? AND decision = 'asked'", [step])?;
+        let AuditEntry { at, origin, action, tier, target, rule, decision, outcome } = entry;
+        self.run(
+            "INSERT INTO audit (at, origin, step, action, tier, target, rule, decision, outcome)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![at, origin, step, action, tier, target, rule, decision, outcome],
+        )
+        .map(drop)
+    }
+
+    /// Closes the step's actions that are under way.
+    pub fn record_outcome(&self, step: &str, outcome: Outcome) -> Result<()> {
+        let sql = "UPDATE audit SET outcome = ? WHERE step = ? AND outcome = 'started'";
+        self.run(sql, [outcome.as_str(), step]).map(drop)
+    }
+
+    /// For the start of a core: whatever was under way died with the last one.
+    pub fn abandon_unfinished_actions(&self) -> Result<()> {
+        self.run("UPDATE audit SET outcome = 'unknown' WHERE outcome = 'started'", []).map(drop)
+    }
+
+    /// Whether the step began something that must not happen twice.
+    pub fn step_took_effect(&self, step: &str) -> Result<bool> {
+        let sql =
+            "SELECT 1 FROM audit WHERE step = ? AND outcome != 'not_run' AND tier != 'read_only'";
+        Ok(self.one(sql, [step], first::<i64>)?.is_some())
+    }
+
+    /// Whether the latest attempt at this action was cut off, so that it may have happened.
+    pub fn last_attempt_is_unknown(&self, action: &str, target: &str) -> Result<bool> {
+        let last: Option<String> = self.one(
+            "SELECT outcome FROM audit WHERE target = ? AND action = ? AND outcome != 'not_run'
+             AND tier NOT IN ('read_only', 'reversible') ORDER BY id DESC",
+            [target, action],
+            first,
+        )?;
+        Ok(last.is_some_and(|outcome| outcome == Outcome::Unknown.as_str()))
+    }
+
+    /// The latest entries, oldest first.
+    pub fn audit(&self, limit: u32) -> Result<Vec<AuditEntry>> {
+        let sql = "SELECT * FROM (SELECT * FROM audit ORDER BY id DESC LIMIT ?) ORDER BY id";
+        self.all(sql, [limit], |row| {
+            Ok(AuditEntry {
+                at: row.get("at")?,
+                origin: row.get("origin")?,
+                action: row.get("action")?,
+                tier: row.get("tier")?,
+                target: row.get("target")?,
+                rule: row.get("rule")?,
+                decision: row.get("decision")?,
+                outcome: row.get("outcome")?,
+            })
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! Events from their making until a channel has delivered them.
+
+use std::sync::Mutex;
+
+use anyhow::Result;
+use rusqlite::params;
+use tokio::sync::mpsc;
+
+use super::{Json, Store, Tx, first};
+use crate::lock;
+use crate::protocol::{Event, Progress};
+
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    /// Its row in the outbox. Progress has none.
+    pub id: Option<i64>,
+    pub conversation: String,
+    pub event: Event,
+}
+
+pub type Feed = mpsc::UnboundedReceiver<Delivery>;
+
+#[derive(Default)]
+pub(super) struct Listeners(Mutex<Vec<(String, mpsc::UnboundedSender<Delivery>)>>);
+
+/// A scope is one conversation, or a family such as `telegram:42:` if it ends in a colon.
+fn covers(scope: &str, conversation: &str) -> bool {
+    conversation == scope || (scope.ends_with(':') && conversation.starts_with(scope))
+}
+
+impl Listeners {
+    pub(super) fn tell(&self, delivery: Delivery) {
+        let listeners = lock(&self.0);
+        if let Some((_, feed)) =
+            listeners.iter().find(|(scope, _)| covers(scope, &delivery.conversation))
+        {
+            // If the channel has gone, the event waits in the outbox for the next one.
+            let _ = feed.send(delivery);
+        }
+    }
+}
+
+impl Store {
+    /// Every undelivered event in `scope`, then each new one, and the conversations there that
+    /// have unanswered messages. `None` if the scope already has a listener.
+    pub fn listen(&self, scope: &str) -> Result<Option<(Feed, Vec<String>)>> {
+        self.tx(|tx| {
+            let mut listeners = lock(&self.0.listeners.0);
+            listeners.retain(|(_, feed)| !feed.is_closed());
+            if listeners.iter().any(|(taken, _)| taken == scope) {
+                return Ok(None);
+            }
+            let (sender, feed) = mpsc::unbounded_channel();
+            let waiting =
+                tx.all("SELECT id, conversation, event FROM outbox ORDER BY id", [], |row| {
+                    let event = row.get::<_, Json<Event>>(2)?.0;
+                    Ok(Delivery { id: row.get(0)?, conversation: row.get(1)?, event })
+                })?;
+            for delivery in
+                waiting.into_iter().filter(|waiting| covers(scope, &waiting.conversation))
+            {
+                sender.send(delivery)?;
+            }
+            listeners.push((scope.into(), sender));
+            let mut unanswered = tx.conversations_with_unanswered()?;
+            unanswered.retain(|conversation| covers(scope, conversation));
+            Ok(Some((feed, unanswered)))
+        })
+    }
+
+    pub fn show_progress(&self, conversation: &str, progress: Progress) {
+        let event = Event::Progress(progress);
+        self.0.listeners.tell(Delivery { id: None, conversation: conversation.into(), event });
+    }
+}
+
+impl Tx<'_> {
+    pub fn enqueue(&self, conversation: &str, event: Event) -> Result<i64> {
+        let sql = "INSERT INTO outbox (conversation, event) VALUES (?, ?)";
+        let id = self.insert(sql, params![conversation, Json(&event)])?;
+        self.enqueued.borrow_mut().push(Delivery {
+            id: Some(id),
+            conversation: conversation.into(),
+            event,
+        });
+        Ok(id)
+    }
+
+    /// How many parts of a long event are delivered. `None` if it no longer needs delivering.
+    pub fn parts_sent(&self, id: i64) -> Result<Option<u32>> {
+        self.one("SELECT parts_sent FROM outbox WHERE id = ?", [id], first)
+    }
+
+    pub fn note_part_sent(&self, id: i64) -> Result<()> {
+        self.run("UPDATE outbox SET parts_sent = parts_sent + 1 WHERE id = ?", [id]).map(drop)
+    }
+
+    pub fn remove_from_outbox(&self, id: i64) -> Result<()> {
+        self.run("DELETE FROM outbox WHERE id = ?", [id]).map(drop)
+    }
+}

@@ -1,0 +1,95 @@
+//! Questions to the owner, and their verdicts.
+
+use anyhow::Result;
+use rusqlite::{Row, params};
+use tokio::sync::watch;
+
+use super::{Json, Store, Tx};
+use crate::protocol::{Event, Question, Verdict};
+
+#[derive(Clone, Debug)]
+pub struct StoredQuestion {
+    pub question: Question,
+    pub conversation: String,
+    pub nth: u32,
+    pub asked_at: i64,
+    /// Its position in the chat, once the owner can see all of it.
+    pub shown_at: Option<i64>,
+    pub verdict: Option<Verdict>,
+    outbox_id: i64,
+}
+
+fn read(row: &Row) -> rusqlite::Result<StoredQuestion> {
+    Ok(StoredQuestion {
+        question: Question {
+            id: row.get("id")?,
+            title: row.get("title")?,
+            details: row.get("details")?,
+        },
+        conversation: row.get("conversation")?,
+        nth: row.get("nth")?,
+        asked_at: row.get("at")?,
+        shown_at: row.get("shown_at")?,
+        verdict: row.get::<_, Option<Json<Verdict>>>("verdict")?.map(|verdict| verdict.0),
+        outbox_id: row.get("outbox_id")?,
+    })
+}
+
+impl Store {
+    /// Changes whenever any question gets its verdict.
+    pub fn watch_questions(&self) -> watch::Receiver<()> {
+        self.0.question_settled.subscribe()
+    }
+}
+
+impl Tx<'_> {
+    pub fn ask(&self, conversation: &str, step: &str, nth: u32, question: &Question) -> Result<()> {
+        let outbox_id = self.enqueue(conversation, Event::Question(question.clone()))?;
+        self.run(
+            "INSERT INTO questions (id, conversation, step, nth, title, details, outbox_id)
+             VALUES (?, ?, ?, ?, ?, ?, ?)",
+            params![
+                question.id,
+                conversation,
+                step,
+                nth,
+                question.title,
+                question.details,
+                outbox_id
+            ],
+        )
+        .map(drop)
+    }
+
+    pub fn question(&self, id: &str) -> Result<Option<StoredQuestion>> {
+        self.one("SELECT * FROM questions WHERE id = ?", [id], read)
+    }
+
+    pub fn questions_of_step(&self, step: &str) -> Result<Vec<StoredQuestion>> {
+        self.all("SELECT * FROM questions WHERE step = ?", [step], read)
+    }
+
+    pub fn open_questions(&self, conversation: &str) -> Result<Vec<StoredQuestion>> {
+        self.all(
+            "SELECT * FROM questions WHERE conversation = ? AND verdict IS NULL",
+            [conversation],
+            read,
+        )
+    }
+
+    pub fn note_shown(&self, id: &str, position: i64) -> Result<()> {
+        self.run("UPDATE questions SET shown_at = ? WHERE id = ?", params![position, id]).map(drop)
+    }
+
+    /// The first verdict stands; a later one changes nothing.
+    pub fn settle(&self, open: &StoredQuestion, verdict: Verdict) -> Result<()> {
+        let id = &open.question.id;
+        let sql = "UPDATE questions SET verdict = ? WHERE id = ? AND verdict IS NULL";
+        if self.run(sql, params![Json(verdict), id])? == 1 {
+            self.remove_from_outbox(open.outbox_id)?;
+            let settled = Event::Settled { question: id.clone(), verdict };
+            self.enqueue(&open.conversation, settled)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,146 @@
+//! The model's tools. Each is a type that holds its arguments, in a file that registers it.
+//!
+//! A tool runs only with a [`Permit`] for its own arguments, as here:
+//!
+//! ```no_run
+//! # use steward::tools::{Context, RunShell, Tool};
+//! async fn call(arguments: RunShell, context: &Context<'_>) -> anyhow::Result<()> {
+//!     let permit = context.authorize(arguments).await?;
+//!     RunShell::run(permit, context).await?;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Skipping the gate does not compile:
+//!
+//! ```compile_fail,E0308
+//! # use steward::tools::{Context, RunShell, Tool};
+//! async fn call(arguments: RunShell, context: &Context<'_>) {
+//!     let _ = RunShell::run(arguments, context).await;
+//! }
+//! ```
+//!
+//! Nor does making a permit, or changing the arguments in one:
+//!
+//! ```compile_fail,E0451
+//! # use steward::{gate::Permit, net::Reach, tools::RunShell};
+//! fn forge(arguments: RunShell) -> Permit<RunShell> {
+//!     Permit { arguments, reach: Reach::Public }
+//! }
+//! ```
+//!
+//! ```compile_fail,E0616
+//! # use steward::{gate::Permit, tools::RunShell};
+//! fn swap(permit: &mut Permit<RunShell>, other: RunShell) {
+//!     permit.arguments = other;
+//! }
+//! ```
+//!
+//! Nor does spending one twice, as it is or as a copy:
+//!
+//! ```compile_fail,E0382
+//! # use steward::{gate::Permit, tools::{Context, RunShell, Tool}};
+//! async fn twice(permit: Permit<RunShell>, context: &Context<'_>) {
+//!     let _ = RunShell::run(permit, context).await;
+//!     let _ = RunShell::run(permit, context).await;
+//! }
+//! ```
+//!
+//! ```compile_fail,E0599
+//! # use steward::gate::Permit;
+//! fn copy(permit: Permit<String>) -> Permit<String> {
+//!     permit.clone()
+//! }
+//! ```
+
+mod catalog;
+mod files;
+mod long_output;
+mod registry;
+mod remember;
+mod run_code;
+mod send_file;
+mod web_fetch;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+pub use self::registry::{action_kinds, call, core_specs};
+pub use self::run_code::RunShell;
+use crate::config::Home;
+use crate::folders::Folders;
+use crate::gate::{ActionKind, Describe, Gate, Origin, Permit};
+use crate::memory::Memory;
+use crate::net::Net;
+use crate::sandbox::Sandbox;
+use crate::store::Store;
+
+pub trait Tool: Describe + DeserializeOwned + JsonSchema + Send + Sized + 'static {
+    const NAME: &str;
+    const DESCRIPTION: &str;
+    /// Every action that `describe` can give.
+    const ACTIONS: &[ActionKind];
+    /// Listed in every prompt. Any other tool is reached through `find_tools` and `use_tool`.
+    const IS_CORE: bool = false;
+
+    /// An error goes to the model unfenced, so it must hold no outside text.
+    fn run(permit: Permit<Self>, context: &Context) -> impl Future<Output = Result<Output>> + Send;
+}
+
+/// What tools work with.
+pub struct Services {
+    pub home: Home,
+    pub store: Store,
+    pub gate: Gate,
+    pub sandbox: Sandbox,
+    pub net: Net,
+    pub folders: Arc<Folders>,
+    pub memory: Memory,
+}
+
+pub struct Context<'a> {
+    pub services: &'a Arc<Services>,
+    pub origin: Origin<'a>,
+}
+
+#[derive(Debug, Default)]
+pub struct Output {
+    /// Its source and its text, which the model gets inside a fence.
+    pub outside: Option<(&'static str, String)>,
+    /// Steward's own words.
+    pub note: String,
+    pub failed: bool,
+}
+
+impl Context<'_> {
+    pub async fn authorize<A: Describe>(&self, arguments: A) -> Result<Permit<A>> {
+        self.services.gate.authorize(arguments, &self.origin).await
+    }
+
+    /// For work on disk, which a slow mount can hold up for long.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Services) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let services = self.services.clone();
+        tokio::task::spawn_blocking(move || work(&services)).await?
+    }
+}
+
+impl Output {
+    pub fn note(note: impl Into<String>) -> Self {
+        Self { note: note.into(), ..Self::default() }
+    }
+
+    pub fn failure(note: impl Into<String>) -> Self {
+        Self { failed: true, ..Self::note(note) }
+    }
+
+    /// Empty text says nothing, so it needs no fence and leaves the conversation unmarked.
+    fn with_outside(self, source: &'static str, text: String) -> Self {
+        Self { outside: (!text.is_empty()).then_some((source, text)), ..self }
+    }
+}

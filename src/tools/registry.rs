@@ -1,0 +1,104 @@
+//! The list that tools add themselves to, and the one way to call a tool by name.
+
+use anyhow::{Context as _, Result, anyhow};
+use futures_util::future::BoxFuture;
+use schemars::generate::SchemaSettings;
+use serde_json::{Value, json};
+
+use super::{Context, Output, Tool};
+use crate::gate::ActionKind;
+use crate::model::ToolSpec;
+use crate::text;
+
+pub struct Registration {
+    pub name: &'static str,
+    actions: &'static [ActionKind],
+    is_core: bool,
+    pub spec: fn() -> ToolSpec,
+    call: for<'a> fn(Value, &'a Context<'a>) -> BoxFuture<'a, Result<Output>>,
+}
+
+inventory::collect!(Registration);
+
+macro_rules! register {
+    ($tool:ty) => {
+        inventory::submit!($crate::tools::registry::Registration::of::<$tool>());
+    };
+}
+pub(super) use register;
+
+impl Registration {
+    pub const fn of<T: Tool>() -> Self {
+        Self {
+            name: T::NAME,
+            actions: T::ACTIONS,
+            is_core: T::IS_CORE,
+            spec: spec::<T>,
+            call: through_the_gate::<T>,
+        }
+    }
+}
+
+fn through_the_gate<'a, T: Tool>(
+    arguments: Value,
+    context: &'a Context<'a>,
+) -> BoxFuture<'a, Result<Output>> {
+    Box::pin(async move {
+        let arguments: T = serde_path_to_error::deserialize(arguments).map_err(|error| {
+            let error = error.to_string();
+            anyhow!("Not run: wrong arguments for {}: {}", T::NAME, text::shorten(&error, 500))
+        })?;
+        T::run(context.authorize(arguments).await?, context).await
+    })
+}
+
+/// Only the part of JSON Schema that every provider takes, which also keeps the prompt small.
+fn spec<T: Tool>() -> ToolSpec {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+    for property in
+        schema["properties"].as_object_mut().into_iter().flat_map(|all| all.values_mut())
+    {
+        if let Some(not_null) = property["type"].get(0) {
+            property["type"] = not_null.clone();
+        }
+        if let Some(property) = property.as_object_mut() {
+            property.retain(|key, value| {
+                ["type", "description", "enum", "items"].contains(&key.as_str()) && value != ""
+            });
+        }
+    }
+    let required = schema.get("required").cloned().unwrap_or(json!([]));
+    let parameters =
+        json!({"type": "object", "properties": schema["properties"], "required": required});
+    ToolSpec { name: T::NAME, description: T::DESCRIPTION, parameters }
+}
+
+/// By name, so that the prompt does not depend on the order of linking.
+pub fn all() -> Vec<&'static Registration> {
+    let mut all: Vec<_> = inventory::iter::<Registration>.into_iter().collect();
+    all.sort_by_key(|tool| tool.name);
+    all
+}
+
+pub fn core_specs() -> Vec<ToolSpec> {
+    all().iter().filter(|tool| tool.is_core).map(|tool| (tool.spec)()).collect()
+}
+
+pub fn action_kinds() -> Vec<ActionKind> {
+    let mut kinds: Vec<_> = all().iter().flat_map(|tool| tool.actions).copied().collect();
+    kinds.sort_by_key(|kind| kind.name);
+    kinds.dedup_by_key(|kind| kind.name);
+    kinds
+}
+
+pub async fn call(name: &str, arguments: &str, context: &Context<'_>) -> Result<Output> {
+    let tool = all().into_iter().find(|tool| tool.name == name).with_context(|| {
+        let meant = text::nearest(name, all().iter().map(|tool| tool.name)).unwrap_or("find_tools");
+        format!("Not run: there is no tool {:?}. Try {meant}.", text::shorten(name, 64))
+    })?;
+    let arguments = if arguments.trim().is_empty() { "{}" } else { arguments };
+    let arguments =
+        serde_json::from_str(arguments).context("Not run: the arguments are not a JSON object")?;
+    (tool.call)(Value::Object(arguments), context).await
+}

@@ -1,0 +1,62 @@
+//! `send_file`.
+
+use std::fs::File;
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::registry::register;
+use super::{Context, Output, Services, Tool};
+use crate::folders::SandboxPath;
+use crate::gate::{Action, ActionKind, Describe, Permit, Tier};
+use crate::protocol::Event;
+use crate::text::random_id;
+
+/// Telegram's limit for a bot's upload.
+const MAX_BYTES: u64 = 50_000_000;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SendFile {
+    path: SandboxPath,
+}
+
+register!(SendFile);
+
+impl Describe for SendFile {
+    fn describe(&self) -> Action {
+        Action::on_file(Self::ACTIONS[0], "Send you", &self.path, "")
+    }
+}
+
+impl Tool for SendFile {
+    const NAME: &str = "send_file";
+    const DESCRIPTION: &str = "Send a file or image to the owner in this chat.";
+    const ACTIONS: &[ActionKind] = &[ActionKind { name: "file.send", tier: Tier::Reversible }];
+    const IS_CORE: bool = true;
+
+    async fn run(permit: Permit<Self>, context: &Context<'_>) -> Result<Output> {
+        let conversation = context.origin.conversation.to_owned();
+        context.blocking(move |services| queue(&permit.spend().path, &conversation, services)).await
+    }
+}
+
+/// Queues a copy: delivery can be much later, and by then the path could lead elsewhere.
+fn queue(path: &SandboxPath, conversation: &str, services: &Services) -> Result<Output> {
+    let mut original = services.folders.open_file(path, MAX_BYTES)?;
+    let copy = random_id(12);
+    let copy_path = services.home.outgoing().join(&copy);
+    let queue = || {
+        let size = std::io::copy(&mut original, &mut File::create_new(&copy_path)?)?;
+        ensure!(size > 0, "{path} is empty");
+        let event = Event::File {
+            name: path.file_name().into(),
+            origin: services.folders.whereabouts(path)?,
+            copy,
+        };
+        services.store.tx(|tx| tx.enqueue(conversation, event))?;
+        Ok(Output::note(format!("{path} ({size} bytes) is on its way to the owner.")))
+    };
+    queue().inspect_err(|_| drop(std::fs::remove_file(&copy_path)))
+}

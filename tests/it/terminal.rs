@@ -1,0 +1,130 @@
+//! `steward chat` and `steward ask`.
+
+use std::io::{Read, Write};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+
+use crate::gate::post;
+use crate::support::model::calls;
+use crate::support::*;
+
+/// `steward chat` on a real pseudo-terminal.
+struct Terminal {
+    keys: std::fs::File,
+    screen: Arc<Mutex<Vec<u8>>>,
+    seen: usize,
+    child: std::process::Child,
+}
+
+impl Terminal {
+    fn open(steward: &Steward) -> Self {
+        let pty = nix::pty::openpty(None, None).unwrap();
+        let [stdin, stdout, stderr] = [(); 3].map(|()| Stdio::from(pty.slave.try_clone().unwrap()));
+        let mut command = steward.command(&["chat"]);
+        let child = command
+            .env("TERM", "xterm")
+            .env_remove("RUST_LOG")
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(stderr)
+            .spawn()
+            .unwrap();
+        let (keys, screen) = (std::fs::File::from(pty.master), Arc::<Mutex<Vec<u8>>>::default());
+        let (mut output, shown) = (keys.try_clone().unwrap(), screen.clone());
+        std::thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(count @ 1..) = output.read(&mut buffer) {
+                shown.lock().unwrap().extend(&buffer[..count]);
+            }
+        });
+        Self { keys, screen, seen: 0, child }
+    }
+
+    #[track_caller]
+    fn after(&mut self, text: &str) -> &mut Self {
+        self.seen += wait_for(text, || {
+            self.screen.lock().unwrap()[self.seen..]
+                .windows(text.len())
+                .position(|shown| shown == text.as_bytes())
+        }) + text.len();
+        self
+    }
+
+    fn press(&mut self, keys: &str) -> &mut Self {
+        self.keys.write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    fn leave(&mut self) {
+        assert!(self.after("> ").press("\x04").child.wait().unwrap().success());
+    }
+}
+
+#[test]
+fn chat_edits_lines_streams_asks_and_keeps_its_history() {
+    let steward = Steward::new();
+    let streamed = Turn::Paused(
+        vec![json!({"content": "First half"})],
+        calls(&[post(&steward, "/", "x")]).into(),
+    );
+    steward.model.will([streamed, say("done"), say("again")]);
+    let mut terminal = Terminal::open(&steward);
+    terminal.after("> ").press("world\x01hello \r").after("First half").press("yes\r").after("yes");
+    steward.model.release();
+    terminal.after("yes or no> ").press("no\r").after("done").leave();
+    assert!(steward.site.hits().is_empty());
+
+    Terminal::open(&steward).after("> ").press("\x1b[A\r").after("again").leave();
+    let asked = steward.model.latest().contents("user");
+    assert!(
+        asked.len() == 2 && asked.iter().all(|text| text.ends_with("\nhello world")),
+        "{asked:?}"
+    );
+}
+
+#[test]
+fn ask_prints_only_the_answer_and_takes_no_yes_from_a_pipe() {
+    let steward = Steward::new().serving();
+    let voided = Turn::Cut(vec![json!({"content": "void"})]);
+    steward.model.will([calls(&[post(&steward, "/", "x")]), voided, say("a \x1b[2J b")]);
+    let ran = steward.run_with_input(&["ask", "post", "it"], "yes\n");
+    assert_eq!((ran.code, &ran.out[..]), (0, "a \\u{1b}[2J b\n"));
+    assert_has(&ran.err, "No terminal to ask at");
+    assert!(steward.site.hits().is_empty());
+}
+
+#[test]
+fn commands_share_a_core_that_one_of_them_started() {
+    let steward = Steward::new();
+    steward.model.will([say("one").held(), say("two").held()]);
+    let first = steward.spawn(&["ask", "-c", "a", "first"]);
+    steward.model.request(0);
+    assert_has(&steward.run(&["ask", "-c", "a", "again"]).err, "open in another terminal");
+    let second = steward.spawn(&["ask", "second"]);
+    steward.model.request(1);
+    steward.model.release();
+    steward.model.release();
+    assert_eq!(
+        [first, second].map(|child| child.wait_with_output().unwrap().stdout),
+        [b"one\n", b"two\n"]
+    );
+}
+
+#[test]
+fn an_interrupt_or_a_closed_terminal_stops_the_run() {
+    let steward = Steward::new().serving();
+    for (number, signal) in
+        [nix::sys::signal::SIGINT, nix::sys::signal::SIGKILL].into_iter().enumerate()
+    {
+        steward.model.will([say("never").held()]);
+        let mut child = steward.spawn(&["ask", "-c", "a", "slow"]);
+        steward.model.request(number);
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id() as i32), signal).unwrap();
+        assert!(!child.wait().unwrap().success());
+        wait_for("an idle conversation", || {
+            (steward.run(&["ask", "-c", "a", "/ping"]).out == "Pong. I am idle.\n").then_some(())
+        });
+    }
+}

@@ -1,0 +1,83 @@
+//! The real binary, and loopback doubles for the services around it. Shared by tests and benchmarks.
+
+#![allow(dead_code, reason = "each user takes only a part")]
+
+pub mod model;
+pub mod site;
+pub mod steward;
+pub mod telegram;
+
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use axum::serve::ListenerExt;
+
+pub use self::model::{Model, Turn, call, say, shell};
+pub use self::site::Site;
+pub use self::steward::Steward;
+pub use self::telegram::{OWNER, Telegram};
+
+/// Built by `scripts/test`, under a tag that leaves an installed Steward's image alone.
+pub const SANDBOX_IMAGE: &str = "steward-sandbox:test";
+
+static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+/// Serves on a free port of `host` until the process ends, and returns `HOST:PORT`.
+fn serve(host: &str, router: axum::Router) -> String {
+    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind((host, 0))).unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    let router = router.layer(axum::extract::DefaultBodyLimit::disable());
+    RUNTIME.spawn(async { axum::serve(listener, router).await });
+    address
+}
+
+/// The limit is only there to end a test that has failed.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(
+        text.contains(part),
+        "expected {part:?} in:\n{}",
+        &text[..text.floor_char_boundary(3000)]
+    );
+}
+
+#[track_caller]
+pub fn stdout_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().into()
+}
+
+#[track_caller]
+pub fn docker(arguments: &[&str]) -> String {
+    stdout_of(Command::new("docker").args(arguments))
+}
+
+pub fn http_get(url: &str) -> (u16, serde_json::Value) {
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .tls_backend_preconfigured(::steward::net::tls().unwrap());
+    RUNTIME.block_on(async {
+        let response = client.build().unwrap().get(url).send().await.unwrap();
+        (response.status().as_u16(), serde_json::from_str(&response.text().await.unwrap()).unwrap())
+    })
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
