@@ -5,13 +5,15 @@ FROM ${RUST_IMAGE} AS build
 WORKDIR /steward
 # Dependencies first, so that an upgrade of Steward alone builds quickly.
 COPY Cargo.toml Cargo.lock ./
-COPY sandbox-image/runner sandbox-image/runner
-RUN mkdir src benches \
- && touch src/lib.rs benches/speed.rs && echo 'fn main() {}' > src/main.rs \
+COPY sandbox-image/runner/Cargo.toml sandbox-image/runner/
+RUN mkdir src benches sandbox-image/runner/src \
+ && touch src/lib.rs benches/speed.rs sandbox-image/runner/src/lib.rs \
+ && echo 'fn main() {}' | tee src/main.rs > sandbox-image/runner/src/main.rs \
  && cargo build --release --locked --package steward
 COPY SOUL.md ./
 COPY src src
-RUN touch src/lib.rs src/main.rs \
+COPY sandbox-image/runner/src sandbox-image/runner/src
+RUN touch src/lib.rs src/main.rs sandbox-image/runner/src/lib.rs \
  && cargo build --release --locked --package steward
 
 FROM ${BASE_IMAGE}

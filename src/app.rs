@@ -119,7 +119,7 @@ fn build_agent(home: &Home, loaded: &Loaded, lock: &File) -> Result<Agent> {
     let config = &loaded.config;
     let policy = LivePolicy::open(home.policy_file(), tools::action_kinds())?;
     let folders = Arc::new(Folders::find(home, loaded)?);
-    folders.hand_over_workspace()?;
+    folders.hand_over_workspace(home)?;
     let store = Store::open(&home.state().join("steward.db"))?;
     store.tx(|tx| tx.abandon_unfinished_actions())?;
     // With the inode, a copy of a home does not take the original's containers for its own.

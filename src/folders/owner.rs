@@ -53,7 +53,9 @@ impl Owner {
     }
 
     fn take_if_needed(self, tree: &Path) -> Result<()> {
-        if geteuid().is_root() && Self::of(tree).is_some_and(|now| now.uid != self.uid) {
+        if geteuid().is_root()
+            && tree.symlink_metadata().is_ok_and(|now| now.is_dir() && now.uid() != self.uid)
+        {
             self.take(tree)
                 .with_context(|| format!("cannot give {} to user {}", tree.display(), self.uid))?;
         }
@@ -62,8 +64,8 @@ impl Owner {
 }
 
 impl Folders {
-    pub fn hand_over_workspace(&self) -> Result<()> {
-        self.owner.take_if_needed(&self.roots[0].path)
+    pub fn hand_over_workspace(&self, home: &Home) -> Result<()> {
+        self.owner.take_if_needed(&home.join("workspace"))
     }
 
     /// Writable folders whose permissions shut out the user that commands run as.

@@ -75,16 +75,22 @@ impl TargetPattern {
                 } else {
                     name == host.host
                 };
-                let mut readings =
-                    readings(url.path()).into_iter().map(|reading| covers(path, &reading, allows));
+                let mut readings = readings(url.path()).into_iter();
+                let path_matches = if allows {
+                    // Servers differ on where a hidden `..` leads, so it is never taken to stay inside.
+                    let stays_inside = |reading: &str| !reading.split('/').any(|name| name == "..");
+                    path == "/"
+                        || readings
+                            .all(|reading| stays_inside(&reading) && covers(path, &reading, true))
+                } else {
+                    readings.any(|reading| {
+                        covers(path, &reading, false) || covers(path, &normalize(&reading), false)
+                    })
+                };
                 host_matches
                     && host.covers_port(url)
                     && (!allows || scheme.as_deref().is_none_or(|scheme| scheme == url.scheme()))
-                    && if allows {
-                        readings.all(|matched| matched)
-                    } else {
-                        readings.any(|matched| matched)
-                    }
+                    && path_matches
             }
             _ => false,
         }
@@ -104,14 +110,14 @@ fn decode(path: &str) -> String {
     percent_decode_str(path).decode_utf8_lossy().into()
 }
 
-/// The path as it stands, and as servers read it that decode first, once or twice, take a backslash
-/// for a slash, or drop `;parameters`.
-fn readings(path: &str) -> [String; 3] {
+/// The path as most servers read it, and as those do that decode twice, take a backslash for a
+/// slash, or drop `;parameters`.
+fn readings(path: &str) -> [String; 2] {
     let once = decode(path);
     let twice = decode(&once).replace('\\', "/");
     let bare: Vec<_> =
         twice.split('/').map(|name| name.split(';').next().unwrap_or_default()).collect();
-    [once.clone(), normalize(&once), normalize(&bare.join("/"))]
+    [once, bare.join("/")]
 }
 
 /// A path covers itself and all beneath it.

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use dom_smoothie::Readability;
 use htmd::HtmlToMarkdown;
+use htmd::element_handler::{Element, HandlerResult, Handlers};
 use htmd::options::{BulletListMarker, Options};
 use nix::sys::resource::{Resource, setrlimit};
 use tokio::io::AsyncWriteExt;
@@ -87,9 +88,30 @@ fn convert(html: &str, url: &Url) -> Result<String> {
     let body = HtmlToMarkdown::builder()
         .options(options)
         .skip_tags(vec!["script", "style", "svg"])
+        .add_handler(vec!["a", "img"], link)
         .build()
         .convert(&*content)?;
     let has_title =
         title.is_empty() || body.lines().next().is_some_and(|line| line.ends_with(&title));
     Ok(if has_title { body } else { format!("# {title}\n\n{body}") })
+}
+
+/// Leaves the URL unescaped, because the model must copy it exactly to follow it without asking.
+fn link(handlers: &dyn Handlers, element: &Element) -> Option<HandlerResult> {
+    let attribute =
+        |name| element.node.attr(name).map(|value| value.to_string()).unwrap_or_default();
+    let (mark, label, target) = match element.tag {
+        "img" => ("!", attribute("alt").replace(['[', ']'], ""), attribute("src")),
+        _ => ("", handlers.walk_children_content(element.node, element.context), attribute("href")),
+    };
+    let words = text::one_line(&label);
+    if words.is_empty()
+        || !["http:", "https:", "mailto:", "tel:"].iter().any(|scheme| target.starts_with(scheme))
+    {
+        return Some(label.into());
+    }
+    let target = if target.contains(['(', ')', ' ']) { format!("<{target}>") } else { target };
+    let [before, after] =
+        [label.starts_with(' '), label.ends_with(' ')].map(|space| if space { " " } else { "" });
+    Some(format!("{before}{mark}[{words}]({target}){after}").into())
 }

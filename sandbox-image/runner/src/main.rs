@@ -61,7 +61,9 @@ fn name_the_user() -> io::Result<()> {
 async fn run_one_call(mux: &mut Mux) -> io::Result<()> {
     let mut processes = processes::Processes::prepare()?;
     let output = mux.open(Purpose::Output { protocol: PROTOCOL })?.sender;
-    let Some((Purpose::Command { language }, mut command)) = mux.accept().await else {
+    let Some((Purpose::Command { language }, mut command)) =
+        processes.warm_up_during(mux.accept()).await
+    else {
         return Err(io::Error::other("expected a command"));
     };
     let source = command.receiver.read_to_end(usize::MAX).await?;

@@ -3,7 +3,8 @@
 #![allow(clippy::disallowed_types, reason = "the one place where a command is started")]
 
 use std::io;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
@@ -25,13 +26,22 @@ pub struct Processes {
 
 impl Processes {
     pub fn prepare() -> io::Result<Self> {
-        // A new container's files are cold; the wait for a call is the time to read them in.
-        Command::new("bash")
-            .args(["-c", ":"])
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .status()?;
+        read_in("bash", &["-c", ":"])?.wait()?;
         Ok(Self { child_ended: unix::signal(SignalKind::child())?, main: None, exit_code: None })
+    }
+
+    /// Python takes long to read in, so that is done only in a wait that lasts, and yields to a call.
+    pub async fn warm_up_during<T>(&self, wait: impl Future<Output = T>) -> T {
+        let mut wait = std::pin::pin!(wait);
+        if let Ok(call) = tokio::time::timeout(Duration::from_millis(100), &mut wait).await {
+            return call;
+        }
+        let python = read_in("python3", &["-I", "-c", "import csv, json, pathlib"]);
+        let call = wait.await;
+        if let Ok(mut python) = python {
+            let _ = python.kill().and_then(|()| python.wait());
+        }
+        call
     }
 
     /// Returns the pipe that carries the command's stdout and stderr.
@@ -103,6 +113,11 @@ impl Processes {
             }
         }
     }
+}
+
+/// A new container's files are cold. Running a program once makes its next start quick.
+fn read_in(program: &str, arguments: &[&str]) -> io::Result<Child> {
+    Command::new(program).args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).spawn()
 }
 
 /// Whether a counter of this container's cgroup is above zero. `files` names it in v2 and in v1.

@@ -100,12 +100,16 @@ impl Renderer {
             Tag::Strikethrough => Some(Style::Strike),
             Tag::BlockQuote(_) => Some(Style::Quote),
             Tag::CodeBlock(CodeBlockKind::Indented) => Some(Style::Pre(String::new())),
-            Tag::CodeBlock(CodeBlockKind::Fenced(info)) => Some(Style::Pre(
-                info.chars()
-                    .take_while(|c| c.is_ascii_alphanumeric() || "+#-".contains(*c))
-                    .take(30)
-                    .collect(),
-            )),
+            Tag::CodeBlock(CodeBlockKind::Fenced(info)) => {
+                let is_language = info.len() <= 30
+                    && info.chars().all(|c| c.is_ascii_alphanumeric() || "+#-_".contains(c));
+                // Anything else after the fence is text that the model meant to be read.
+                if !is_language {
+                    self.write(&info, None);
+                    self.owe_breaks(1);
+                }
+                Some(Style::Pre(if is_language { info.into_string() } else { String::new() }))
+            }
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
                 let is_in_link = self.styles.iter().any(|style| matches!(style, Style::Link(_)));
                 let link = Url::parse(&dest_url).ok().filter(|url| {
@@ -270,7 +274,7 @@ mod tests {
             ("- [x] done\n- [ ] not", "• ☑ done\n• ☐ not"),
             ("> a\n>\n> > b\n\nc", "<blockquote>a\n\nb</blockquote>\n\nc"),
             (
-                "```rust\" x\nlet a;\n```\nz",
+                "```rust\nlet a;\n```\nz",
                 "<pre><code class=\"language-rust\">let a;</code></pre>\n\nz",
             ),
             ("[a](https://x.test/?q=\"&b)", "<a href=\"https://x.test/?q=%22&amp;b\">a</a>"),
@@ -280,6 +284,7 @@ mod tests {
             ),
             ("|k|v|\n|-|-|\n|a|1|\n|b|2|", "<b>k · v</b>\na: 1\nb: 2"),
             ("|n|x|y|\n|-|-|-|\n|a|1|2|", "<b>n · x · y</b>\n\n<b>a</b>\nx: 1\ny: 2"),
+            ("```a\" b\nc", "a&quot; b\n<pre>c</pre>"),
             ("[only]: /definition", "[only]: /definition"),
         ] {
             assert_eq!(to_html(&render(markdown)), html, "{markdown:?}");
