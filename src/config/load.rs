@@ -135,6 +135,8 @@ mod tests {
                 "model:\n  api_key: ${NOPE}",
                 ":2: model.api_key: the environment variable NOPE is not set",
             ),
+            ("model:\n\tname: x", "line 2 is indented with a tab"),
+            ("timezone:\u{a0}UTC\nmodel: {}", "line 1 has a non-breaking space"),
             ("timezone: Mars/Olympus", ":1: timezone: expected a time zone"),
             ("model: {base_url: 'localhost:11434'}", "expected a URL that starts with http"),
         ] {

@@ -40,7 +40,12 @@ impl Document {
         });
         let mut value = parsed.map_err(|error| {
             let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
-            anyhow!("{}{line}: not valid YAML: {error}", file.display())
+            let hint = error.location().and_then(|at| unseen_cause(&text, at.line()));
+            anyhow!(
+                "{}{line}: not valid YAML: {}",
+                file.display(),
+                hint.unwrap_or(error.to_string())
+            )
         })?;
         if value.is_null() {
             value = Value::Mapping(<_>::default());
@@ -119,6 +124,19 @@ pub fn parse_inline(text: &str) -> Option<Value> {
     serde_yaml::from_str(text).ok()
 }
 
+/// Faults that an editor does not show. The parser may notice one only on the next line.
+fn unseen_cause(text: &str, line: usize) -> Option<String> {
+    text.lines().zip(1..).take(line).skip(line.saturating_sub(2)).find_map(|(text, number)| {
+        let indent = &text[..text.len() - text.trim_start().len()];
+        let cause = match (indent.contains('\t'), text.contains('\u{a0}')) {
+            (true, _) => "is indented with a tab",
+            (_, true) => "has a non-breaking space",
+            _ => return None,
+        };
+        Some(format!("line {number} {cause}; use plain spaces"))
+    })
+}
+
 /// A top-level key with nothing under it, as when its lines are commented out, is not set.
 fn drop_blanks(value: &mut Value) {
     if let Value::Mapping(map) = value {
@@ -143,7 +161,8 @@ fn explain(message: &str) -> String {
         return message.into();
     }
     let plainly = match expected {
-        "u32" | "u64" | "usize" => "a whole number, 0 or more",
+        "u32" | "u64" | "usize" => "a whole number, 0 or more, with no quotes",
+        "a Value::Tagged enum" => "one word",
         "f64" => "a number",
         "a sequence" => "a list, such as [a, b]",
         "a string" => "text; put it in quotes",

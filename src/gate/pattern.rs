@@ -172,7 +172,8 @@ mod tests {
             if matches("h.test/api", &url, Decision::Allow) {
                 allowed += 1;
                 assert!(matches("h.test/api", &url, Decision::Deny), "{url}");
-                let decoded: url::Url = decode(&url).parse().unwrap();
+                let sent: url::Url = url.parse().unwrap();
+                let decoded: url::Url = decode(sent.as_str()).parse().unwrap();
                 assert!(decoded.path().starts_with("/api"), "{url}");
             }
         }
