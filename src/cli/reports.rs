@@ -54,13 +54,14 @@ pub async fn audit(home: &Home, limit: u32, json: bool) -> Result<ExitCode> {
         eprintln!("The gate has decided nothing yet.");
     }
     let zone = Loaded::from_home(home).map(|loaded| loaded.config.timezone).unwrap_or_default().0;
-    for AuditEntry { at, origin, action, tier, target, rule, decision, outcome } in entries {
+    for AuditEntry { at, origin, action, tier, target, summary, rule, decision, outcome } in entries
+    {
         let at = DateTime::from_timestamp(at, 0)
             .unwrap_or_default()
             .with_timezone(&zone)
             .format("%Y-%m-%d %H:%M:%S");
         let target = reveal_invisible(&shorten(&target, 200)).replace('\n', "\\n");
-        let what = format!("{action} {target}");
+        let what = format!("{action} {}", if target.is_empty() { summary } else { target });
         print(&format!(
             "{at}  {decision:10} {outcome:7}  {}  ({tier}; {rule}; {origin})\n",
             what.trim_end()

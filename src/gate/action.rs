@@ -6,6 +6,7 @@ use serde::Deserialize;
 use url::Url;
 
 use crate::folders::SandboxPath;
+use crate::text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,6 +67,11 @@ impl Action {
             preview: preview.into(),
             is_plain_get: false,
         }
+    }
+
+    /// The title, fit for one line of a chat or a listing.
+    pub fn summary(&self) -> String {
+        text::reveal_invisible(&text::shorten(&text::one_line(&self.title), 300))
     }
 
     pub fn on_file(kind: ActionKind, verb: &str, path: &SandboxPath, more: &str) -> Self {

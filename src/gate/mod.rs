@@ -16,7 +16,6 @@ pub use self::question::answer_in_words;
 use crate::net::Reach;
 use crate::protocol::{Progress, Verdict};
 use crate::store::{AuditEntry, Author, Outcome, Store};
-use crate::text;
 
 const FREE_FETCHES_PER_RUN: u32 = 50;
 
@@ -133,8 +132,7 @@ impl Gate {
         if action.is_plain_get && judged.tier == Tier::ReadOnly {
             origin.tally.free_fetches.fetch_add(1, Ordering::Relaxed);
         }
-        let step = text::reveal_invisible(&text::shorten(&text::one_line(&action.title), 120));
-        self.store.show_progress(origin.conversation, Progress::Step(step));
+        self.store.show_progress(origin.conversation, Progress::Step(action.summary()));
         Ok(Permit { arguments, reach: judged.reach })
     }
 
@@ -205,6 +203,7 @@ impl Gate {
             action: action.kind.name.into(),
             tier: judged.tier.to_string(),
             target: action.target.to_string(),
+            summary: action.summary(),
             rule: judged.ruling.rule.clone(),
             decision: decision.into(),
             outcome: outcome.as_str().into(),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::{Action, Origin};
 use crate::protocol::{Incoming, Question, Verdict, yes_or_no};
 use crate::store::{Store, Tx};
-use crate::text::{one_line, random_id, reveal_invisible, shorten};
+use crate::text::{random_id, reveal_invisible};
 
 const PATIENCE_SECONDS: i64 = 24 * 60 * 60;
 
@@ -19,7 +19,7 @@ pub async fn ask(
     action: &Action,
     remark: Option<&str>,
 ) -> Result<Verdict> {
-    let title = format!("{}?", reveal_invisible(&shorten(&one_line(&action.title), 300)));
+    let title = format!("{}?", action.summary());
     let title = remark.map_or_else(|| title.clone(), |remark| format!("{title}\n{remark}"));
     let details = reveal_invisible(&action.preview);
     let mut changes = store.watch_questions();

@@ -229,7 +229,7 @@ async fn refusal(mut response: reqwest::Response, config: &ModelConfig) -> Model
         }
         400 | 413 if is_too_long => (
             ErrorKind::BadRequest,
-            "The conversation is too long for this model; /reset starts a new one.",
+            "The conversation is too long for this model. /reset starts a new one; if that does not help, give the server a larger context.",
         ),
         429 if body.contains("insufficient_quota") => (ErrorKind::Lasting, ""),
         408 | 409 | 429 | 500.. => (ErrorKind::Passing(seconds.map(Duration::from_secs)), ""),

@@ -14,6 +14,8 @@ pub struct AuditEntry {
     pub action: String,
     pub tier: String,
     pub target: String,
+    /// The action in one line.
+    pub summary: String,
     pub rule: String,
     pub decision: String,
     pub outcome: String,
@@ -45,11 +47,12 @@ impl Tx<'_> {
     /// An action has one row: its verdict takes the place of the row that says it was asked.
     pub fn record_decision(&self, step: &str, entry: &AuditEntry) -> Result<()> {
         self.run("DELETE FROM audit WHERE step = ? AND decision = 'asked'", [step])?;
-        let AuditEntry { at, origin, action, tier, target, rule, decision, outcome } = entry;
+        let AuditEntry { at, origin, action, tier, target, summary, rule, decision, outcome } =
+            entry;
         self.run(
-            "INSERT INTO audit (at, origin, step, action, tier, target, rule, decision, outcome)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            params![at, origin, step, action, tier, target, rule, decision, outcome],
+            "INSERT INTO audit (at, origin, step, action, tier, target, summary, rule, decision, outcome)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![at, origin, step, action, tier, target, summary, rule, decision, outcome],
         )
         .map(drop)
     }
@@ -93,6 +96,7 @@ impl Tx<'_> {
                 action: row.get("action")?,
                 tier: row.get("tier")?,
                 target: row.get("target")?,
+                summary: row.get("summary")?,
                 rule: row.get("rule")?,
                 decision: row.get("decision")?,
                 outcome: row.get("outcome")?,

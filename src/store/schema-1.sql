@@ -74,6 +74,7 @@ CREATE TABLE audit (
     action TEXT NOT NULL,
     tier TEXT NOT NULL,
     target TEXT NOT NULL,
+    summary TEXT NOT NULL,
     rule TEXT NOT NULL,
     decision TEXT NOT NULL,
     outcome TEXT NOT NULL
