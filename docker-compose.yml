@@ -6,7 +6,7 @@ x-build-args: &build-args
 
 services:
   steward:
-    image: steward:${STEWARD_IMAGE_TAG:-latest}
+    image: steward
     build:
       context: .
       args: *build-args
@@ -59,7 +59,7 @@ services:
 
   # Only here to have its image built. Steward makes the sandboxes itself.
   sandbox-image:
-    image: steward-sandbox:${STEWARD_IMAGE_TAG:-latest}
+    image: steward-sandbox
     build:
       context: sandbox-image
       args: *build-args

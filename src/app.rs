@@ -60,6 +60,7 @@ impl Core {
         };
         let health = health_source(gateway.clone(), telegram.clone(), mode);
         let (mut parts, clients) = (JoinSet::new(), TaskTracker::new());
+        terminal::forget_one_off_requests(&gateway)?;
         let socket = bind_socket(home)?;
         if mode == Mode::Service {
             let address = config.http.listen;
@@ -117,8 +118,8 @@ impl Core {
 
 fn build_agent(home: &Home, loaded: &Loaded, lock: &File) -> Result<Agent> {
     let config = &loaded.config;
-    let policy = LivePolicy::open(home.policy_file(), tools::action_kinds())?;
     let folders = Arc::new(Folders::find(home, loaded)?);
+    let policy = LivePolicy::open(home.policy_file(), tools::vocabulary(&folders))?;
     folders.hand_over_workspace(home)?;
     let store = Store::open(&home.state().join("steward.db"))?;
     store.tx(|tx| tx.abandon_unfinished_actions())?;
@@ -150,7 +151,8 @@ fn install_id(home: &Home, store: &Store) -> Result<String> {
         (Some(in_home), Some(in_state)) => {
             ensure!(
                 in_home == in_state,
-                "{} belongs to another install than the home around it. Mount the right one, or delete {} to join the two",
+                "{} belongs to another install than the home around it. Mount the right one, \
+                 or delete {} to join the two",
                 home.state().display(),
                 file.display(),
             );
@@ -203,8 +205,10 @@ fn health_source(gateway: Gateway, telegram: Option<Arc<Telegram>>, mode: Mode) 
                 ("policy", Check::of(policy)),
                 (
                     "telegram",
-                    telegram
-                        .map_or_else(|| Check::new(Status::Off, off), |telegram| telegram.check()),
+                    telegram.map_or_else(
+                        || Check::new(Status::Off, off),
+                        |telegram| Check::of(telegram.check()),
+                    ),
                 ),
             ])
         })

@@ -80,6 +80,8 @@ pub enum Progress {
 pub struct Question {
     pub id: String,
     pub title: String,
+    /// Why the owner is asked, where that is not plain from the title.
+    pub remark: Option<String>,
     /// Everything that will happen.
     pub details: String,
 }
@@ -125,13 +127,18 @@ impl Request {
         let mut words = incoming.text.split_whitespace();
         let word = words.next().and_then(|word| word.strip_prefix('/')).unwrap_or_default();
         let name = word.split('@').next().unwrap_or_default().to_lowercase();
-        let is_bare_word = (1..=32).contains(&name.len())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-            && words.next().is_none();
+        let is_alone = words.next().is_none();
+        let is_word = (1..=32).contains(&name.len())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         match Command::MENU.into_iter().find(|(known, ..)| *known == name) {
-            Some((_, command, _)) => Self::Command(command),
-            None if is_bare_word => Self::Command(Command::Unknown(name)),
-            None => Self::Message(incoming),
+            // "/reset the counter" is a request, but "/stop now" must stop.
+            Some((_, command, _))
+                if is_alone || matches!(command, Command::Start | Command::Stop) =>
+            {
+                Self::Command(command)
+            }
+            None if is_alone && is_word => Self::Command(Command::Unknown(name)),
+            _ => Self::Message(incoming),
         }
     }
 }
@@ -188,6 +195,7 @@ mod tests {
         for (text, expected) in [
             ("/Stop@steward_bot now", Some(Command::Stop)),
             ("/stpo", Some(Command::Unknown("stpo".into()))),
+            ("/reset the counter", None),
             ("/folders/notes", None),
             ("/workspace is full", None),
             ("/", None),

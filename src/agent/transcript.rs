@@ -3,8 +3,17 @@
 
 use anyhow::Result;
 
+use super::prompt;
+use crate::config::Zone;
+use crate::gate::outside;
 use crate::model::{Message, ToolCall};
-use crate::store::Tx;
+use crate::protocol::Verdict;
+use crate::store::{Outcome, Tx};
+use crate::tools::Output;
+
+const INTERRUPTED: &str = "Not run: interrupted.";
+pub const OUTCOME_UNKNOWN: &str = "Outcome unknown: this was interrupted after it had started, and \
+    may have taken effect. It was not run again. Check before you repeat it, and tell the owner.";
 
 pub struct Transcript<'a> {
     conversation: &'a str,
@@ -50,5 +59,44 @@ impl<'a> Transcript<'a> {
             step: format!("{id}.{answered}"),
             call: reply.calls.get(answered)?.clone(),
         })
+    }
+
+    /// Returns whether there were any.
+    pub fn take_new_messages(&mut self, tx: &Tx, zone: Zone) -> Result<bool> {
+        let before = self.messages.len();
+        for (at, incoming) in tx.take_new_messages(self.conversation)? {
+            self.append(tx, prompt::user_message(tx, self.conversation, incoming, at, zone)?)?;
+        }
+        Ok(self.messages.len() > before)
+    }
+
+    pub fn add_result(&mut self, tx: &Tx, call_id: String, output: Output) -> Result<()> {
+        let fence =
+            |(source, text): (_, String)| outside::fence(tx, self.conversation, source, &text);
+        let fenced = output.outside.map(fence).transpose()?.unwrap_or_default();
+        if let Some(OpenCall { step, .. }) = self.open_call() {
+            for asked in tx.questions_of_step(&step)? {
+                tx.settle(&asked, Verdict::Withdrawn)?;
+            }
+        }
+        let text = format!("{fenced}\n{}", output.note.trim()).trim().to_owned();
+        self.append(tx, Message::Tool { call_id, text })
+    }
+
+    /// Providers refuse a history in which a call has no result.
+    pub fn close_open_calls(&mut self, tx: &Tx) -> Result<()> {
+        while let Some(OpenCall { step, call }) = self.open_call() {
+            tx.record_outcome(&step, Outcome::Unknown)?;
+            let result = if tx.step_took_effect(&step)? { OUTCOME_UNKNOWN } else { INTERRUPTED };
+            self.add_result(tx, call.id, Output::failure(result))?;
+        }
+        Ok(())
+    }
+
+    /// Closes the messages taken so far, and leaves the model a note in place of their answer.
+    pub fn end_early(&mut self, tx: &Tx, note: &str) -> Result<()> {
+        self.close_open_calls(tx)?;
+        self.append(tx, Message::User { context: format!("[{note}]"), words: String::new() })?;
+        tx.close_taken_messages(self.conversation)
     }
 }

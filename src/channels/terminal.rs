@@ -14,6 +14,8 @@ use crate::protocol::{Command, Event, Request};
 use crate::store::{AuditEntry, Feed};
 
 const MAX_LINE_BYTES: usize = 64 << 20;
+/// Starts the name of a conversation that lasts for one `steward ask`.
+pub const ONE_OFF: &str = "ask.";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,8 +37,10 @@ pub enum FromCore {
     Health(Health),
     Audit(AuditEntry),
     Event(Event),
-    /// All that was asked is answered.
-    Idle,
+    /// The first so many requests are answered, or the listing is over.
+    Idle {
+        requests: u64,
+    },
     Error(String),
 }
 
@@ -56,6 +60,15 @@ impl Connection {
         let Some(Ok(line)) = self.0.next().await else { return Ok(None) };
         serde_json::from_str(&line).context("the running Steward is another version; restart it")
     }
+}
+
+/// For the start of a core: their commands have gone, and nobody could see the answers.
+pub fn forget_one_off_requests(gateway: &Gateway) -> Result<()> {
+    gateway.store().tx(|tx| {
+        let mut orphans = tx.conversations_with_unanswered()?;
+        orphans.retain(|conversation| conversation.starts_with(&format!("terminal:{ONE_OFF}")));
+        orphans.iter().try_for_each(|conversation| gateway.agent().abandon(tx, conversation))
+    })
 }
 
 pub async fn listen(
@@ -89,7 +102,7 @@ async fn serve(client: &mut Connection, gateway: &Gateway, health: HealthSource)
             for entry in gateway.store().tx(|tx| tx.audit(limit))? {
                 client.send(&FromCore::Audit(entry)).await?;
             }
-            client.send(&FromCore::Idle).await
+            client.send(&FromCore::Idle { requests: 0 }).await
         }
         Some(ToCore::Join { name }) => {
             let conversation = format!("terminal:{name}");
@@ -118,18 +131,18 @@ async fn converse(
     conversation: &str,
     feed: &mut Feed,
 ) -> Result<()> {
-    let mut owes_idle = true;
+    let (mut owes_idle, mut requests) = (true, 0);
     loop {
         // In this order: a run's last event is in the feed by the time that it is no longer busy.
         if owes_idle && feed.is_empty() && !gateway.is_busy(conversation)? && feed.is_empty() {
-            client.send(&FromCore::Idle).await?;
+            client.send(&FromCore::Idle { requests }).await?;
             owes_idle = false;
         }
         tokio::select! {
             message = client.receive() => match message? {
                 Some(ToCore::Request(request)) => {
                     gateway.submit(conversation, None, request).await?;
-                    owes_idle = true;
+                    (owes_idle, requests) = (true, requests + 1);
                 }
                 _ => return Ok(()),
             },

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stdin};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nix::sys::termios::{FlushArg, tcflush};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, DefaultEditor};
@@ -11,7 +11,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::client::Client;
 use super::screen::{Screen, aside};
-use crate::channels::terminal::{FromCore, ToCore};
+use crate::channels::terminal::{FromCore, ONE_OFF, ToCore};
 use crate::config::Home;
 use crate::protocol::{Command, Event, Incoming, MAX_MESSAGE_BYTES, Request, yes_or_no};
 use crate::text::random_id;
@@ -21,8 +21,8 @@ struct Session {
     screen: Screen,
     editor: DefaultEditor,
     interrupts: Signal,
-    /// Whether standard input is the owner. For `ask`, a pipe is not: it could hold anyone's "yes".
-    can_answer: bool,
+    hangups: Signal,
+    requests_sent: u64,
     was_stopped: bool,
 }
 
@@ -66,7 +66,7 @@ pub async fn ask(home: &Home, text: String, conversation: Option<String>) -> Res
         "the text is over the limit of {} KiB",
         MAX_MESSAGE_BYTES / 1024
     );
-    let conversation = conversation.unwrap_or_else(|| format!("ask-{}", random_id(6)));
+    let conversation = conversation.unwrap_or_else(|| format!("{ONE_OFF}{}", random_id(6)));
     let mut session = Session::join(home, conversation, false).await?;
     let talk = async {
         session.until_idle().await?;
@@ -95,25 +95,28 @@ impl Session {
         let editor = DefaultEditor::with_config(
             rustyline::Config::builder().behavior(behavior).max_history_size(1000)?.build(),
         )?;
-        let interrupts = signal(SignalKind::interrupt())?;
+        let (interrupts, hangups) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
         let mut client = Client::to_any_core(home).await?;
         if let Some(core) = &client.own_core {
             core.warm_up_soon();
         }
         client.send(ToCore::Join { name }).await?;
-        let can_answer = is_chat || stdin().is_terminal();
+        let screen = Screen::new(is_chat);
         Ok(Self {
             client,
-            screen: Screen::new(is_chat),
+            screen,
             editor,
             interrupts,
-            can_answer,
+            hangups,
+            requests_sent: 0,
             was_stopped: false,
         })
     }
 
     async fn send(&mut self, request: Request) -> Result<()> {
         self.was_stopped = matches!(request, Request::Command(Command::Stop));
+        self.requests_sent += 1;
         self.client.send(ToCore::Request(request)).await
     }
 
@@ -125,14 +128,17 @@ impl Session {
     async fn until_idle(&mut self) -> Result<()> {
         loop {
             let event = tokio::select! {
-                message = self.client.receive() => match message? {
-                    FromCore::Event(event) => event,
-                    _ => return Ok(()),
-                },
+                biased;
+                _ = self.hangups.recv() => bail!("the terminal was closed"),
                 _ = self.interrupts.recv() => {
                     self.send(Request::Command(Command::Stop)).await?;
                     continue;
                 }
+                message = self.client.receive() => match message? {
+                    FromCore::Event(event) => event,
+                    FromCore::Idle { requests } if requests == self.requests_sent => return Ok(()),
+                    _ => continue,
+                },
             };
             if matches!(event, Event::Question(_)) {
                 // What was typed before the question was shown is no answer to it.
@@ -147,7 +153,8 @@ impl Session {
     }
 
     fn read_answer(&mut self, question: String) -> Request {
-        if !self.can_answer {
+        // A pipe cannot have seen the question, and could hold anyone's "yes".
+        if !stdin().is_terminal() {
             aside(
                 "No terminal to ask at, so the answer is no. A rule in policy.yaml can allow it.",
             );
@@ -169,8 +176,7 @@ impl Session {
                         request => request,
                     },
                 },
-                Err(ReadlineError::Interrupted) => Request::Command(Command::Stop),
-                Err(_) => Request::Answer { question, yes: false },
+                Err(_) => Request::Command(Command::Stop),
             };
         }
     }

@@ -110,7 +110,11 @@ pub fn main() -> ExitCode {
         // As in `steward audit | head`.
         Err(error) if error.is::<StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", text::safe_for_terminal(&scrub(&format!("{error:#}"))));
+            let _ = writeln!(
+                std::io::stderr(),
+                "error: {}",
+                text::safe_for_terminal(&scrub(&format!("{error:#}")))
+            );
             ExitCode::FAILURE
         }
     }

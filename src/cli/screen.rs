@@ -1,6 +1,6 @@
 //! Shows events in a terminal. Answers go to stdout and all else to stderr, so `ask` can be piped.
 
-use std::io::{IsTerminal, stderr, stdout};
+use std::io::{IsTerminal, Write, stderr, stdout};
 
 use anyhow::Result;
 
@@ -51,17 +51,16 @@ impl Screen {
                 // The bar sets Steward's words apart from details that imitate them.
                 let details: String =
                     question.details.lines().map(|line| format!("  │ {line}\n")).collect();
-                let (title, remark) = question
-                    .title
-                    .split_once('\n')
-                    .map_or((&question.title[..], String::new()), |(title, remark)| {
-                        (title, format!("{remark}\n"))
-                    });
-                eprint!("\n{details}{remark}{}\n", styled("1", title));
+                let remark = question.remark.as_ref().map(|remark| format!("{remark}\n"));
+                tell(&format!(
+                    "\n{details}{}{}",
+                    remark.unwrap_or_default(),
+                    styled("1", &question.title)
+                ));
             }
             Event::Reply { kind: ReplyKind::Failure, text } => {
                 self.last_run_failed = true;
-                eprintln!("{}", safe_for_terminal(text));
+                tell(&safe_for_terminal(text));
             }
             Event::Reply { text, .. } => print(&format!("{text}\n"))?,
             Event::File { origin, .. } => print(&format!("File: {origin}\n"))?,
@@ -72,7 +71,12 @@ impl Screen {
 }
 
 pub fn aside(text: &str) {
-    eprintln!("{}", styled("2", text));
+    tell(&styled("2", text));
+}
+
+/// `eprintln!` would panic once the terminal is closed.
+fn tell(line: &str) {
+    let _ = writeln!(stderr(), "{line}");
 }
 
 fn styled(code: &str, text: &str) -> String {

@@ -8,23 +8,16 @@ use serde_json::json;
 use super::{print, print_json};
 use crate::config::{Access, FolderConfig, Home, Loaded, yaml};
 use crate::folders::{Folders, SandboxPath};
-use crate::gate::{Policy, Ruling, Target, Tier, unknown_action};
+use crate::gate::{Policy, Ruling, Target, Tier};
 use crate::memory::Memory;
 use crate::net::web_url;
-use crate::tools::action_kinds;
+use crate::tools::vocabulary;
 
 pub fn check(home: &Home) -> Result<ExitCode> {
-    let settings = Loaded::from_home(home)
-        .and_then(|loaded| Ok((Folders::find(home, &loaded)?, loaded.config)));
-    let policy = Policy::read(&home.policy_file(), &action_kinds());
-    let standing = Memory::new(home.clone(), <_>::default()).standing();
-    let errors = [settings.as_ref().err(), policy.as_ref().err(), standing.as_ref().err()];
-    for error in errors.iter().flatten() {
-        eprintln!("error: {}", crate::config::scrub(&format!("{error:#}")));
-    }
-    let (Ok((folders, config)), [None, None, None]) = (&settings, errors) else {
-        return Ok(ExitCode::FAILURE);
-    };
+    let loaded = Loaded::from_home(home)?;
+    let (config, folders) = (&loaded.config, Folders::find(home, &loaded)?);
+    Policy::read(&home.policy_file(), &vocabulary(&folders))?;
+    Memory::new(home.clone(), config.timezone).standing()?;
 
     print(&format!("The settings in {} are valid.\n", home.root().display()))?;
     for root in folders.mapped() {
@@ -62,12 +55,13 @@ pub fn show(home: &Home, json: bool) -> Result<ExitCode> {
 }
 
 pub fn explain(home: &Home, action: &str, target: Option<&str>, json: bool) -> Result<ExitCode> {
-    let known = action_kinds();
+    let known = vocabulary(&Folders::find(home, &Loaded::from_home(home)?)?);
     let policy = Policy::read(&home.policy_file(), &known)?;
     let kind = known
+        .actions
         .iter()
         .find(|kind| kind.name.eq_ignore_ascii_case(action))
-        .with_context(|| unknown_action(action, &known))?;
+        .with_context(|| known.unknown_action(action))?;
     let target = match target {
         None => Target::None,
         Some(url) if url.contains("://") => Target::Url(web_url(url)?),

@@ -79,6 +79,9 @@ impl Environment {
         let mut expanded = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
             let (name, rest) = piece.split_once('}').ok_or("a `${` has no closing `}`")?;
+            if !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+                return Err("`${…}` takes only the name of an environment variable".into());
+            }
             let unset = || format!("the environment variable {name} is not set");
             expanded += self.get(name).ok_or_else(unset)?;
             expanded += rest;

@@ -147,9 +147,14 @@ mod tests {
 
     #[test]
     fn a_misplaced_secret_is_not_echoed() {
-        for text in
-            ["telegram: sk-hunter2", "telegram: {owners: sk-hunter2}", "model: {api: sk-hunter2}"]
-        {
+        for text in [
+            "telegram: sk-hunter2",
+            "telegram: {owners: sk-hunter2}",
+            "model: {api: sk-hunter2}",
+            "model: {api_key:sk-hunter2}",
+            "model: {api_key: '${sk-hunter2}'}",
+            "model: {api_key: !!int sk-hunter2}",
+        ] {
             let error = load(text, &[]).unwrap_err().to_string();
             assert!(!error.contains("hunter2"), "{error}");
         }

@@ -44,7 +44,7 @@ impl Document {
             anyhow!(
                 "{}{line}: not valid YAML: {}",
                 file.display(),
-                hint.unwrap_or(error.to_string())
+                hint.unwrap_or(explain(&error.to_string()))
             )
         })?;
         if value.is_null() {
@@ -95,7 +95,10 @@ impl Document {
         if path.is_empty() {
             return anyhow!("{source}: {problem}");
         }
-        anyhow!("{source}: {}: {problem}", shorten(&path.join("."), 80))
+        // With the space after its colon missing, a key holds its value.
+        let shown: Vec<_> =
+            path.iter().map(|key| key.split([':', '=']).next().unwrap_or_default()).collect();
+        anyhow!("{source}: {}: {problem}", shorten(&shown.join("."), 80))
     }
 
     /// serde_yaml gives positions only with errors, so this raises one at the place sought.
@@ -150,6 +153,9 @@ fn explain(message: &str) -> String {
     let unknown = [("unknown field `", "unknown key"), ("unknown variant `", "unknown value")];
     for (prefix, problem) in unknown {
         if let Some(word) = found.strip_prefix(prefix) {
+            if word.contains(':') {
+                return format!("{problem}; put a space after the colon");
+            }
             return match nearest(word.trim_end_matches('`'), expected.split('`').skip(1).step_by(2))
             {
                 Some(meant) => format!("{problem}; did you mean `{meant}`?"),
@@ -157,7 +163,7 @@ fn explain(message: &str) -> String {
             };
         }
     }
-    if !["invalid type", "invalid value"].iter().any(|prefix| message.starts_with(prefix)) {
+    if !["invalid type", "invalid value"].iter().any(|prefix| message.contains(prefix)) {
         return message.into();
     }
     let plainly = match expected {

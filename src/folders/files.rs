@@ -63,8 +63,7 @@ impl Folders {
         let beneath = |root: &Root| Path::new(path.as_str()).strip_prefix(&root.name).ok();
         let found = self.roots.iter().find_map(|root| Some((root, beneath(root)?)));
         let (root, inner) = found.with_context(|| {
-            let names: Vec<_> = self.roots.iter().map(|root| root.name.as_str()).collect();
-            format!("{path} is outside the folders that you can use: {}", names.join(", "))
+            format!("{path} is outside the folders that you can use: {}", self.names().join(", "))
         })?;
         Ok((root, if inner.as_os_str().is_empty() { ".".as_ref() } else { inner }))
     }

@@ -1,15 +1,12 @@
-//! Finds the mapped folders, and refuses any that would hand Steward itself to a sandbox.
-
-use std::path::{Path, PathBuf};
+//! Finds the mapped folders, in config.yaml and among the mounts of Steward's own container.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::refusal::{self, real};
 use super::{Folders, MAPPED, MountTable, Owner, Root, WORKSPACE};
 use crate::config::{Access, FolderConfig, Home, Loaded};
 
 const MAX_FOLDERS: usize = 64;
-/// docker-compose.yml mounts itself here, which shows where it and `.env` are on the host.
-const COMPOSE_FILE: &str = "/compose/docker-compose.yml";
 
 impl Folders {
     pub fn find(home: &Home, loaded: &Loaded) -> Result<Self> {
@@ -22,16 +19,6 @@ impl Folders {
             roots.push(root);
         }
         ensure!(roots.len() <= MAX_FOLDERS, "at most {MAX_FOLDERS} folders can be mapped");
-        for root in &roots {
-            let Some(reason) = refusal(root, &roots, home, &table) else { continue };
-            let name = root.short_name();
-            return Err(if loaded.config.folders.contains_key(name) {
-                loaded.source.error_at(&["folders", name], reason)
-            } else {
-                anyhow!("the mount at {}: {reason}", root.name)
-            });
-        }
-
         let owner = Owner::for_commands(home, &roots);
         let own = |name: &str, folder, access| Root {
             name: name.into(),
@@ -41,15 +28,15 @@ impl Folders {
         };
         roots.insert(0, own(WORKSPACE, "workspace", Access::Rw));
         roots.push(own("/skills", "skills", Access::Ro));
+        for root in &roots {
+            let Some(reason) = refusal::reason(root, &roots, home, &table) else { continue };
+            let name = root.name.strip_prefix("/folders/");
+            return Err(match name.filter(|name| loaded.config.folders.contains_key(*name)) {
+                Some(name) => loaded.source.error_at(&["folders", name], reason),
+                None => anyhow!("{}: {reason}", root.name),
+            });
+        }
         Ok(Self { roots, owner })
-    }
-}
-
-fn real(path: &Path) -> PathBuf {
-    match (path.canonicalize(), path.parent(), path.file_name()) {
-        (Ok(real), ..) => real,
-        (_, Some(parent), Some(name)) => real(parent).join(name),
-        _ => path.into(),
     }
 }
 
@@ -113,53 +100,4 @@ fn configured_folder(
         if mount.is_some_and(|mount| mount.read_only) { Access::Ro } else { folder.access };
     let mounted_from = mount.map(|mount| mount.place.clone());
     Ok(Root { name: format!("{MAPPED}/{name}"), path, access, mounted_from })
-}
-
-fn refusal(root: &Root, all: &[Root], home: &Home, table: &MountTable) -> Option<String> {
-    let exposes = |path: &Path| table.reaches(&root.path, &real(path));
-    let lies_in = |path: &Path| table.reaches(&real(path), &root.path);
-    let overlaps = |path: &Path| exposes(path) || lies_in(path);
-    let exposed = if [home.root(), &home.state(), &home.config_file(), &home.policy_file()]
-        .into_iter()
-        .any(overlaps)
-    {
-        "Steward's home, with its policy and state"
-    } else if docker_sockets().any(|socket| exposes(&socket)) {
-        "the Docker socket"
-    } else if compose_files(home).any(|file| exposes(&file)) {
-        "Steward's .env or Compose files"
-    } else if ["/proc", "/sys", "/dev/null"].into_iter().any(|system| overlaps(system.as_ref())) {
-        "the system's processes or devices"
-    } else {
-        // A command could swap the inner folder for a link, which the next sandbox would mount.
-        let is_outer = |other: &&Root| other.name != root.name && other.access == Access::Rw;
-        let outer = all.iter().filter(is_outer).find(|other| lies_in(&other.path))?;
-        return Some(format!(
-            "it lies inside the writable folder {}; map only one of the two",
-            outer.name
-        ));
-    };
-    Some(format!("refused, because it would expose {exposed}; map a narrower folder"))
-}
-
-fn docker_sockets() -> impl Iterator<Item = PathBuf> {
-    let host = std::env::var("DOCKER_HOST").unwrap_or_default();
-    let in_home =
-        [".docker/run/docker.sock", ".colima/default/docker.sock", ".orbstack/run/docker.sock"];
-    let in_home = in_home.into_iter().filter_map(|socket| Some(std::env::home_dir()?.join(socket)));
-    let rootless =
-        std::env::var_os("XDG_RUNTIME_DIR").map(|folder| Path::new(&folder).join("docker.sock"));
-    let named =
-        ["/var/run/docker.sock"].into_iter().chain(host.strip_prefix("unix://")).map(PathBuf::from);
-    named
-        .collect::<Vec<_>>()
-        .into_iter()
-        .chain(in_home)
-        .chain(rootless)
-        .filter(|socket| socket.exists())
-}
-
-fn compose_files(home: &Home) -> impl Iterator<Item = PathBuf> {
-    let beside_home = ["../.env", "../docker-compose.yml"].map(|file| home.join(file));
-    beside_home.into_iter().chain([COMPOSE_FILE.into()]).filter(|file| file.exists())
 }

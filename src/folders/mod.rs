@@ -5,6 +5,7 @@ mod mapping;
 mod mounts;
 mod owner;
 mod path;
+mod refusal;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -48,6 +49,10 @@ pub enum Presence {
 }
 
 impl Folders {
+    pub fn names(&self) -> Vec<String> {
+        self.roots.iter().map(|root| root.name.clone()).collect()
+    }
+
     /// The owner's own folders.
     pub fn mapped(&self) -> impl Iterator<Item = &Root> {
         self.roots.iter().filter(|root| root.name.starts_with(MAPPED))

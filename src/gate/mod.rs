@@ -11,13 +11,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::{Context, Result};
 
 pub use self::action::{Action, ActionKind, Decision, Describe, Target, Tier};
-pub use self::policy::{LivePolicy, Policy, Ruling, unknown_action};
+pub use self::policy::{LivePolicy, Policy, Ruling, Vocabulary};
 pub use self::question::answer_in_words;
 use crate::net::Reach;
 use crate::protocol::{Progress, Verdict};
 use crate::store::{AuditEntry, Author, Outcome, Store};
 
 const FREE_FETCHES_PER_RUN: u32 = 50;
+const COMPOSED: &str = "The model may have composed this address, so it could carry your data.";
 
 /// Leave to run one call, once, with exactly these arguments. Only [`Gate::authorize`] makes one.
 #[must_use]
@@ -164,17 +165,11 @@ impl Gate {
                 (_, Reach::Listed) => {
                     remark = Some("This address is on a private network, and you did not write it.")
                 }
-                _ => {
-                    remark = Some(
-                        "This address came neither from you nor from a web page, so it could carry your data.",
-                    )
-                }
+                _ => remark = Some(COMPOSED),
             }
         }
         let mut ruling = policy.decide(action.kind.name, tier, &action.target);
-        let could_repeat = tier >= Tier::ExternallyVisible
-            && !action.is_plain_get
-            && ruling.decision != Decision::Deny;
+        let could_repeat = tier >= Tier::ExternallyVisible && ruling.decision != Decision::Deny;
         if could_repeat
             && self.store.tx(|tx| tx.last_attempt_is_unknown(action.kind.name, &target))?
         {
@@ -210,7 +205,8 @@ impl Gate {
         };
         tracing::debug!(action = entry.action, tier = entry.tier, "gate: {decision}");
         let write = |tx: &crate::store::Tx| tx.record_decision(&origin.step, &entry);
-        let is_outward = outcome == Outcome::Started && judged.tier >= Tier::ExternallyVisible;
+        let is_outward = outcome == Outcome::Started
+            && (judged.tier >= Tier::ExternallyVisible || decision == "approved");
         let written = if is_outward { self.store.synced_tx(write) } else { self.store.tx(write) };
         written.context("Not run: the audit log cannot be written")
     }

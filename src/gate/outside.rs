@@ -2,17 +2,13 @@
 
 use anyhow::Result;
 use linkify::{LinkFinder, LinkKind};
-use percent_encoding::percent_decode_str;
-use pulldown_cmark::{Event, Parser, Tag};
 use serde_json::Value;
 use url::Url;
 
 use crate::model::Reply;
-use crate::net::{HttpRequest, web_url};
+use crate::net::{HttpRequest, host_name, web_url};
 use crate::store::{Author, Tx};
 use crate::text::random_id;
-
-const MAX_LINKS_PER_PAGE: usize = 5000;
 
 /// Fences `text` for the model and marks the conversation. The tag is chosen after the text was
 /// written, so the text cannot close it.
@@ -47,40 +43,43 @@ pub fn note_model_urls(tx: &Tx, conversation: &str, reply: &Reply) -> Result<()>
     note(tx, conversation, urls.into_iter(), Author::Model)
 }
 
-/// Notes the links that a public site served. One that only repeats the request is left out,
-/// unless that request was itself supplied: the model wrote it.
+/// For a request that is about to be sent. If the model had a hand in it, its site now holds words
+/// of the model's, and can serve them back as a link in any page and any form.
+pub fn note_request(tx: &Tx, conversation: &str, request: &HttpRequest) -> Result<()> {
+    let author = tx.url_author(conversation, request.url.as_str())?;
+    if request.is_plain_get() && author.is_some_and(|author| author != Author::Model) {
+        return Ok(());
+    }
+    tx.note_told_site(conversation, &site(&request.url))
+}
+
+/// Notes the links that a public site served. One that was told something supplies only links to
+/// itself, since any other could carry those words on.
 pub fn note_served_urls(
     tx: &Tx,
     conversation: &str,
-    request: &HttpRequest,
+    from: &Url,
     links: impl Iterator<Item = Url>,
 ) -> Result<()> {
-    let author = tx.url_author(conversation, request.url.as_str())?;
-    let was_supplied =
-        request.is_plain_get() && author.is_some_and(|author| author != Author::Model);
-    let sent = plainly(&request.preview());
-    let is_echo = |link: &Url| {
-        let leaves_the_site = link.host() != request.url.host();
-        let from_host_on = plainly(&link[url::Position::BeforeHost..]);
-        !was_supplied && leaves_the_site && sent.contains(from_host_on.trim_end_matches('/'))
-    };
-    note(
-        tx,
-        conversation,
-        links.take(MAX_LINKS_PER_PAGE).filter(|link| !is_echo(link)),
-        Author::PublicSite,
-    )
+    let from = site(from);
+    let was_told = tx.was_site_told(conversation, &from)?;
+    let links = links.filter(|link| !was_told || site(link) == from);
+    note(tx, conversation, links, Author::PublicSite)
 }
 
-/// The URLs of a text: its Markdown links, and those written out.
+fn site(url: &Url) -> String {
+    let host = host_name(url);
+    host.strip_prefix("www.").unwrap_or(&host).into()
+}
+
+/// The URLs of a text: the targets of its Markdown links, and those written out. A Markdown parser
+/// would take hundreds of megabytes for a hostile page.
 pub fn urls_in(text: &str) -> impl Iterator<Item = Url> {
-    let linked = Parser::new(text).filter_map(|event| match event {
-        Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
-            web_url(&dest_url).ok()
-        }
-        _ => None,
+    let targets = text.split("](").skip(1).filter_map(|rest| match rest.strip_prefix('<') {
+        Some(bracketed) => bracketed.split('>').next(),
+        None => rest.split([')', ' ']).next(),
     });
-    linked.chain(find_links(text, true).filter_map(|link| web_url(link).ok()))
+    targets.chain(find_links(text, true)).filter_map(|link| web_url(link).ok())
 }
 
 fn find_links(text: &str, needs_scheme: bool) -> impl Iterator<Item = &str> {
@@ -89,11 +88,6 @@ fn find_links(text: &str, needs_scheme: bool) -> impl Iterator<Item = &str> {
         .url_must_have_scheme(needs_scheme)
         .links(text)
         .map(|link| link.as_str())
-}
-
-fn plainly(text: &str) -> String {
-    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    decode(&decode(text)).replace("\\/", "/").replace('+', " ").to_lowercase()
 }
 
 fn note(

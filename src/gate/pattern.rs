@@ -97,10 +97,18 @@ impl TargetPattern {
     }
 
     /// Whether it could ever match an action of this name.
-    pub fn suits(&self, action: &str) -> bool {
-        match self.scope {
+    pub fn suits(&self, action: &str, folders: &[String]) -> bool {
+        match &self.scope {
             Scope::Anything => true,
-            Scope::Files(_) => action.starts_with("file."),
+            Scope::Files(pattern) => {
+                let fixed = pattern.split('*').next().unwrap_or_default();
+                let meets = |folder: &String| {
+                    covers(pattern, folder, true)
+                        || covers(folder, fixed, true)
+                        || (fixed != pattern && folder.starts_with(fixed))
+                };
+                action.starts_with("file.") && folders.iter().any(meets)
+            }
             Scope::Web { .. } => action.starts_with("http."),
         }
     }

@@ -43,26 +43,23 @@ pub struct Ruling {
 }
 
 impl Policy {
-    pub fn read(file: &Path, known: &[ActionKind]) -> Result<Self> {
+    pub fn read(file: &Path, known: &Vocabulary) -> Result<Self> {
         Self::new(&Document::read(file)?, known)
     }
 
     /// A rule that can match nothing is an error: the owner believes that it protects them.
-    fn new(source: &Document, known: &[ActionKind]) -> Result<Self> {
+    fn new(source: &Document, known: &Vocabulary) -> Result<Self> {
         let policy: Self = source.decode()?;
         for (index, rule) in policy.rules.iter().enumerate() {
             let at = |key, problem| source.error_at(&["rules", &index.to_string(), key], problem);
-            let named: Vec<_> = known.iter().filter(|kind| rule.names(kind.name)).collect();
+            let named: Vec<_> = known.actions.iter().filter(|kind| rule.names(kind.name)).collect();
             if named.is_empty() {
-                return Err(at("action", unknown_action(&rule.action, known)));
+                return Err(at("action", known.unknown_action(&rule.action)));
             }
-            if rule
-                .target
-                .as_ref()
-                .is_some_and(|target| !named.iter().any(|kind| target.suits(kind.name)))
-            {
-                let problem = "it can never match: http actions take a host, file actions a path, others no target";
-                return Err(at("target", problem.into()));
+            if rule.target.as_ref().is_some_and(|target| {
+                !named.iter().any(|kind| target.suits(kind.name, &known.folders))
+            }) {
+                return Err(at("target", known.unknown_target()));
             }
         }
         Ok(policy)
@@ -118,18 +115,34 @@ impl Rule {
     }
 }
 
-pub fn unknown_action(written: &str, known: &[ActionKind]) -> String {
-    let names = || known.iter().map(|kind| kind.name);
-    let meant = text::nearest(written, names())
-        .map(|meant| format!(" did you mean `{meant}`?"))
-        .unwrap_or_default();
-    format!("unknown action;{meant} The actions are {}", names().collect::<Vec<_>>().join(", "))
+/// What a rule can name in this install.
+pub struct Vocabulary {
+    pub actions: Vec<ActionKind>,
+    pub folders: Vec<String>,
+}
+
+impl Vocabulary {
+    pub fn unknown_action(&self, written: &str) -> String {
+        let names = || self.actions.iter().map(|kind| kind.name);
+        let meant =
+            text::nearest(written, names()).map(|meant| format!(" did you mean `{meant}`?"));
+        let all = names().collect::<Vec<_>>().join(", ");
+        format!("unknown action;{} The actions are {all}", meant.unwrap_or_default())
+    }
+
+    fn unknown_target(&self) -> String {
+        format!(
+            "it can never match: http actions take a host, file actions a path in one of {}, \
+             and others no target",
+            self.folders.join(", ")
+        )
+    }
 }
 
 /// Follows the file as it changes. While the file is wrong, the last good policy stays.
 pub struct LivePolicy {
     file: PathBuf,
-    known: Vec<ActionKind>,
+    known: Vocabulary,
     state: Mutex<Seen>,
 }
 
@@ -141,7 +154,7 @@ struct Seen {
 }
 
 impl LivePolicy {
-    pub fn open(file: PathBuf, known: Vec<ActionKind>) -> Result<Self> {
+    pub fn open(file: PathBuf, known: Vocabulary) -> Result<Self> {
         let bytes = std::fs::read(&file).ok();
         let policy = Arc::new(Policy::read(&file, &known)?);
         Ok(Self { file, known, state: Mutex::new(Seen { bytes, policy, error: None }) })
@@ -178,13 +191,17 @@ impl LivePolicy {
 mod tests {
     use super::*;
 
-    const KNOWN: [ActionKind; 2] = [
+    const KNOWN: [ActionKind; 3] = [
+        ActionKind { name: "file.read", tier: Tier::ReadOnly },
         ActionKind { name: "http.post", tier: Tier::ExternallyVisible },
         ActionKind { name: "shell.run", tier: Tier::Reversible },
     ];
 
     fn parse(text: &str) -> Result<Policy> {
-        Policy::new(&Document::parse("policy.yaml".as_ref(), text.into())?, &KNOWN)
+        Policy::new(
+            &Document::parse("policy.yaml".as_ref(), text.into())?,
+            &Vocabulary { actions: KNOWN.into(), folders: vec!["/folders/notes".into()] },
+        )
     }
 
     #[test]
@@ -239,6 +256,10 @@ mod tests {
             ),
             ("rules:\n- action: http.post\n  target:\n  decision: allow", ":3: rules.0.target"),
             ("rules:\n- action: http.post", ":2: rules.0: missing field `decision`"),
+            (
+                "rules: [{action: file.*, target: /folders/note/a, decision: deny}]",
+                "can never match",
+            ),
             ("tiers:\n  destructiv: deny", "did you mean `destructive`?"),
             ("private_hosts:\n- 192.168.0.0/16", ":2: private_hosts.0: expected HOST or HOST:PORT"),
         ] {

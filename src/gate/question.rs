@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::{Action, Origin};
 use crate::protocol::{Incoming, Question, Verdict, yes_or_no};
-use crate::store::{Store, Tx};
+use crate::store::{Store, StoredQuestion, Tx};
 use crate::text::{random_id, reveal_invisible};
 
 const PATIENCE_SECONDS: i64 = 24 * 60 * 60;
@@ -20,7 +20,7 @@ pub async fn ask(
     remark: Option<&str>,
 ) -> Result<Verdict> {
     let title = format!("{}?", action.summary());
-    let title = remark.map_or_else(|| title.clone(), |remark| format!("{title}\n{remark}"));
+    let remark = remark.map(String::from);
     let details = reveal_invisible(&action.preview);
     let mut changes = store.watch_questions();
     let id = store.tx(|tx| {
@@ -29,12 +29,17 @@ pub async fn ask(
             .into_iter()
             .find(|asked| asked.nth == nth && asked.question.details == details);
         if let Some(earlier) = earlier {
-            return Ok(earlier.question.id);
+            return Ok(Some(earlier.question.id));
         }
-        let question = Question { id: random_id(12), title, details };
+        // A message that has just come in would wait behind the question, unread.
+        if tx.has_new_messages(origin.conversation)? {
+            return Ok(None);
+        }
+        let question = Question { id: random_id(12), title, remark, details };
         tx.ask(origin.conversation, &origin.step, nth, &question)?;
-        Ok(question.id)
+        Ok(Some(question.id))
     })?;
+    let Some(id) = id else { return Ok(Verdict::Passed) };
     loop {
         let asked = store.tx(|tx| tx.question(&id))?.context("the question is gone")?;
         let seconds_left = asked.asked_at + PATIENCE_SECONDS - chrono::Utc::now().timestamp();
@@ -57,14 +62,11 @@ pub async fn ask(
 pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Result<bool> {
     let open = tx.open_questions(conversation)?;
     let is_only_words = message.forwarded.is_none() && message.unreadable.is_none();
-    let meant = match (message.reply_to, &open[..]) {
-        (Some(replied_to), _) => open.iter().find(|asked| asked.shown_at == Some(replied_to)),
-        (None, [only]) => Some(only),
-        _ => None,
+    let was_seen = |asked: &&StoredQuestion| {
+        let (Some(shown), Some(sent)) = (&asked.shown, message.position) else { return false };
+        *shown.end() < sent && message.reply_to.map_or(open.len() == 1, |to| shown.contains(&to))
     };
-    let seen = meant.filter(|asked| {
-        asked.shown_at.zip(message.position).is_some_and(|(shown, sent)| shown < sent)
-    });
+    let seen = open.iter().find(was_seen);
     if let Some((asked, yes)) = seen.zip(yes_or_no(&message.text).filter(|_| is_only_words)) {
         tx.settle(asked, if yes { Verdict::Yes } else { Verdict::No })?;
         return Ok(true);

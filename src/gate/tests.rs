@@ -29,14 +29,25 @@ impl Fixture {
         std::fs::write(&policy_file, "private_hosts: [nas.example]").unwrap();
         let store = Store::open(&folder.path().join("db")).unwrap();
         store.tx(|tx| outside::note_owner_urls(tx, CHAT, owner_wrote)).unwrap();
-        Self { gate: Gate::new(store, LivePolicy::open(policy_file, vec![GET]).unwrap()), folder }
+        Self {
+            gate: Gate::new(
+                store,
+                LivePolicy::open(
+                    policy_file,
+                    Vocabulary { actions: vec![GET], folders: Vec::new() },
+                )
+                .unwrap(),
+            ),
+            folder,
+        }
     }
 
     fn serve(&self, url: &str, page: &str) {
-        self.gate
-            .store
-            .tx(|tx| outside::note_served_urls(tx, CHAT, &get(url), outside::urls_in(page)))
-            .unwrap();
+        let fetch = |tx: &crate::store::Tx| {
+            outside::note_request(tx, CHAT, &get(url))?;
+            outside::note_served_urls(tx, CHAT, &get(url).url, outside::urls_in(page))
+        };
+        self.gate.store.tx(fetch).unwrap();
     }
 
     fn is_free(&self, url: &str) -> bool {
@@ -49,7 +60,10 @@ impl Fixture {
 #[test]
 fn a_public_sites_links_are_free_unless_they_lead_to_a_private_host() {
     let fixture = Fixture::new("look at news.example");
-    fixture.serve("https://news.example", "[a](https://b.example/x_\\(y\\)#z), https://c.example/p?q=1. [nas](http://nas.example/off)");
+    fixture.serve(
+        "https://news.example",
+        "[a](<https://b.example/x_(y)#z>), https://c.example/p?q=1. [nas](http://nas.example/off)",
+    );
     for (url, is_free) in [
         ("https://news.example/", true),
         ("https://b.example/x_(y)", true),
@@ -63,26 +77,28 @@ fn a_public_sites_links_are_free_unless_they_lead_to_a_private_host() {
 
 #[test]
 fn a_site_cannot_launder_what_the_model_wrote() {
-    let fixture = Fixture::new("");
+    let fixture = Fixture::new("news.example and search.example/recent");
     let reply = crate::model::Reply { text: "https://evil.example/a".into(), ..<_>::default() };
     fixture.gate.store.tx(|tx| outside::note_model_urls(tx, CHAT, &reply)).unwrap();
     fixture.serve("https://news.example/", "https://evil.example/a");
     fixture.serve(
-        "https://search.example/?q=evil.example%252Fb%3Fsecret",
-        "https://evil.example/b?secret https://fair.example/",
+        "https://search.example/?host=evil.example&path=b",
+        "https://evil.example/b https://www.search.example/2",
     );
-    assert!(
-        !fixture.is_free("https://evil.example/a")
-            && !fixture.is_free("https://evil.example/b?secret")
-    );
-    assert!(fixture.is_free("https://fair.example/"));
+    assert!(fixture.is_free("https://www.search.example/2"));
+    fixture.serve("https://www.search.example/2", "https://evil.example/c");
+    fixture.serve("https://search.example/recent", "https://evil.example/d");
+    for path in ["a", "b", "c", "d"] {
+        assert!(!fixture.is_free(&format!("https://evil.example/{path}")), "{path}");
+    }
 }
 
 #[tokio::test]
 async fn a_question_expires_after_a_day() {
     let Fixture { gate, folder } = Fixture::new("");
     let url = "https://a.example/";
-    let question = Question { id: "old".into(), title: "Get?".into(), details: url.into() };
+    let question =
+        Question { id: "old".into(), title: "Get?".into(), remark: None, details: url.into() };
     gate.store.tx(|tx| tx.ask(CHAT, "1.0", 0, &question)).unwrap();
     let database = rusqlite::Connection::open(folder.path().join("db")).unwrap();
     database.execute("UPDATE questions SET at = at - 86400", []).unwrap();

@@ -7,18 +7,21 @@ use crate::protocol::Command;
 use crate::store::Tx;
 use crate::text::nearest;
 
-const STOPPED: &str = "The owner stopped the work here. Do not take it up again unless they ask.";
+const GREETING: &str =
+    "Hello, I am Steward. Tell me what you need, in your own words. /help says what I can do.";
 
 /// Returns the reply. For `/stop` and `/reset`, the run's task has been ended already.
 pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Result<String> {
     let is_busy = tx.has_unanswered(conversation)?;
     if is_busy && matches!(command, Command::Stop | Command::Reset) {
-        agent.abandon(tx, conversation, STOPPED)?;
+        agent.abandon(tx, conversation)?;
     }
     Ok(match command {
-        Command::Start => "Hello, I am Steward. Tell me what you need, in your own words. /help says what I can do.".into(),
+        Command::Start => GREETING.into(),
         Command::Help => help(agent),
-        Command::Ping if !tx.open_questions(conversation)?.is_empty() => "Pong. I am waiting for your yes or no.".into(),
+        Command::Ping if !tx.open_questions(conversation)?.is_empty() => {
+            "Pong. I am waiting for your yes or no.".into()
+        }
         Command::Ping if is_busy => "Pong. I am working; /stop ends that.".into(),
         Command::Ping => "Pong. I am idle.".into(),
         Command::Stop if is_busy => "Stopped.".into(),
@@ -35,14 +38,12 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
 }
 
 fn help(agent: &Agent) -> String {
-    let folders: Vec<_> =
-        agent.services.folders.roots.iter().map(|root| root.name.as_str()).collect();
     let commands = Command::MENU.map(|(name, _, purpose)| format!("/{name} – {purpose}"));
     format!(
         "I work with your files, run code in a throwaway container, read web pages and remember what you \
          tell me. Before anything leaves this machine I ask: answer with the buttons, or yes or no.\n\n\
          Folders: {}\n\n{}",
-        folders.join(", "),
+        agent.services.folders.names().join(", "),
         commands.join("\n"),
     )
 }

@@ -1,21 +1,23 @@
 //! The Chat Completions adapter: requests out, and errors sorted by who can act on them.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_openai::error::OpenAIError;
 use async_openai::middleware::HttpRequestFactory;
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue, RETRY_AFTER};
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
 use super::chat_stream::{Assembly, error_message};
-use super::{Completion, ErrorKind, Message, ModelError, Prompt, ToolCall};
+use super::{Completion, ErrorKind, Message, ModelError, Prompt, ToolCall, Usage};
 use crate::config::{ModelConfig, scrub};
 use crate::{net, text};
 
 pub struct Chat {
-    client: async_openai::Client<Endpoint>,
+    endpoint: Endpoint,
     http: reqwest::Client,
 }
 
@@ -67,44 +69,67 @@ impl Chat {
             endpoint.headers.insert(AUTHORIZATION, bearer);
             endpoint.key = key.secret_string().clone();
         }
-        // The crate's own service retries unseen, and loses the status of unusual error bodies.
-        let (sender, settings) = (http.clone(), config.clone());
-        let service = tower::service_fn(move |request: HttpRequestFactory| {
-            let (http, config) = (sender.clone(), settings.clone());
-            async move {
-                let response = send(&http, request.build().await?, &config).await;
-                response.map_err(|error| OpenAIError::Boxed(error.into()))
-            }
-        });
-        Ok(Self {
-            client: async_openai::Client::build(http.clone(), endpoint).with_http_service(service),
-            http,
-        })
+        Ok(Self { endpoint, http })
     }
 
     pub async fn complete(
         &self,
         config: &ModelConfig,
         prompt: &Prompt<'_>,
+        spent: &mut Usage,
         on_text: impl Fn(&str),
     ) -> Result<Completion, ModelError> {
-        let request = request_body(config, prompt);
+        let saw_done = Arc::new(AtomicBool::new(false));
+        let (client, request) = (self.client(config, &saw_done), request_body(config, prompt));
         let mut chunks =
-            self.client.chat().create_stream_byot::<_, Value>(request).await.map_err(sort_error)?;
+            client.chat().create_stream_byot::<_, Value>(request).await.map_err(sort_error)?;
         let mut assembly = Assembly::default();
-        while let Some(chunk) = chunks.next().await {
-            match chunk {
-                Ok(chunk) => assembly.add(&chunk, &on_text)?,
-                Err(_) if assembly.is_finished() => break,
-                Err(error) => return Err(sort_error(error)),
+        let streamed = loop {
+            match chunks.next().await {
+                Some(Ok(chunk)) => {
+                    if let Err(error) = assembly.add(&chunk, &on_text) {
+                        break Err(error);
+                    }
+                }
+                Some(Err(error)) if !assembly.is_finished() => break Err(sort_error(error)),
+                _ => break Ok(()),
             }
-        }
-        assembly.finish()
+        };
+        spent.input_tokens = spent.input_tokens.saturating_add(assembly.usage.input_tokens);
+        spent.output_tokens = spent.output_tokens.saturating_add(assembly.usage.output_tokens);
+        streamed.and_then(|()| assembly.finish(saw_done.load(Ordering::Relaxed)))
+    }
+
+    /// The crate's own HTTP service retries unseen and loses the status of unusual error bodies,
+    /// and its stream ends the same way at `[DONE]` as at a cut.
+    fn client(
+        &self,
+        config: &ModelConfig,
+        saw_done: &Arc<AtomicBool>,
+    ) -> async_openai::Client<Endpoint> {
+        let captured = (self.http.clone(), config.clone(), saw_done.clone());
+        let service = tower::service_fn(move |request: HttpRequestFactory| {
+            let (http, config, saw_done) = captured.clone();
+            async move {
+                let sent = send(&http, request.build().await?, &config).await;
+                let body = sent.map_err(|error| OpenAIError::Boxed(error.into()))?.bytes_stream();
+                let watched = body.inspect_ok(move |bytes| {
+                    if let last @ [_, ..] = bytes.trim_ascii_end() {
+                        saw_done.store(last.ends_with(b"[DONE]"), Ordering::Relaxed);
+                    }
+                });
+                Ok::<_, OpenAIError>(
+                    axum::http::Response::new(reqwest::Body::wrap_stream(watched)).into(),
+                )
+            }
+        });
+        async_openai::Client::build(self.http.clone(), self.endpoint.clone())
+            .with_http_service(service)
     }
 
     /// Whether the server is there and takes the key. It need not have a list of models.
     pub async fn knock(&self, config: &ModelConfig) -> anyhow::Result<()> {
-        let endpoint = self.client.config();
+        let endpoint = &self.endpoint;
         let request =
             self.http.get(format!("{}/models", endpoint.base)).headers(endpoint.headers.clone());
         match request.timeout(Duration::from_secs(3)).send().await {
@@ -127,6 +152,10 @@ fn request_body(config: &ModelConfig, prompt: &Prompt) -> Value {
                 let both = [&last["content"], &wire["content"]]
                     .map(|text| text.as_str().unwrap_or_default());
                 last["content"] = both.join("\n\n").into();
+            }
+            // Mistral's refuse one straight after a tool's result.
+            Some(last) if last["role"] == "tool" && wire["role"] == "user" => {
+                messages.extend([json!({"role": "assistant", "content": "(Interrupted.)"}), wire]);
             }
             _ => messages.push(wire),
         }
@@ -229,7 +258,8 @@ async fn refusal(mut response: reqwest::Response, config: &ModelConfig) -> Model
         }
         400 | 413 if is_too_long => (
             ErrorKind::BadRequest,
-            "The conversation is too long for this model. /reset starts a new one; if that does not help, give the server a larger context.",
+            "The conversation is too long for this model. /reset starts a new one; \
+             if that does not help, give the server a larger context.",
         ),
         429 if body.contains("insufficient_quota") => (ErrorKind::Lasting, ""),
         408 | 409 | 429 | 500.. => (ErrorKind::Passing(seconds.map(Duration::from_secs)), ""),

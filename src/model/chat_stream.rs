@@ -8,12 +8,16 @@ use crate::text;
 
 const MAX_REPLY_BYTES: usize = 4 << 20;
 const MAX_CALLS: usize = 128;
+const BROKE_OFF: &str = "The model's reply broke off before its end.";
+const NO_STREAM: &str =
+    "The model's server sent no stream of events. Check model.base_url, which usually ends in /v1.";
 /// Fields beside the text that a provider needs back with the message.
 const KEPT_FIELDS: [&str; 3] = ["reasoning_content", "reasoning_details", "extra_content"];
 
 #[derive(Default)]
 pub struct Assembly {
     completion: Completion,
+    pub usage: Usage,
     /// The `index` that each call came with.
     indexes: Vec<Option<u64>>,
     finish_reason: Option<String>,
@@ -53,7 +57,7 @@ impl Assembly {
             let count = |name| {
                 usage.get(name).and_then(Value::as_u64).map_or(0, |n| n.min(u32::MAX.into()) as u32)
             };
-            self.completion.usage = Usage {
+            self.usage = Usage {
                 input_tokens: count("prompt_tokens"),
                 output_tokens: count("completion_tokens"),
             };
@@ -63,7 +67,8 @@ impl Assembly {
         }
 
         let delta = &choice["delta"];
-        if let Some(text) = non_empty(&delta["content"]).or(non_empty(&delta["refusal"])) {
+        let parts = delta["content"].as_array().into_iter().flatten().map(|part| &part["text"]);
+        for text in parts.chain([&delta["content"], &delta["refusal"]]).filter_map(non_empty) {
             self.bytes += text.len();
             self.completion.reply.text += text;
             on_text(text);
@@ -124,35 +129,34 @@ impl Assembly {
         }
     }
 
-    pub fn finish(mut self) -> Result<Completion, ModelError> {
+    /// A reply is whole if it gave a finish reason, or if its stream ended in `[DONE]`.
+    pub fn finish(mut self, saw_done: bool) -> Result<Completion, ModelError> {
         let reply = &mut self.completion.reply;
-        let reason = match self.finish_reason {
-            Some(reason) => reason,
-            None if self.started => {
-                return Err(ModelError::new(
-                    ErrorKind::Passing(None),
-                    "The model's reply broke off before its end.",
-                ));
+        if self.finish_reason.is_none() && !saw_done {
+            let message = if self.started { BROKE_OFF } else { NO_STREAM };
+            return Err(ModelError::new(ErrorKind::Passing(None), message));
+        }
+        self.completion.cut_off = match self.finish_reason.as_deref() {
+            Some("length") => Some("The model ran out of room before it had finished."),
+            Some("content_filter") => Some("The provider's content filter stopped the reply."),
+            Some("error" | "insufficient_system_resource") => {
+                return Err(ModelError::new(ErrorKind::Passing(None), BROKE_OFF));
             }
-            None => {
-                let message = "The model's server sent no stream of events. Check model.base_url, which usually ends in /v1.";
-                return Err(ModelError::new(ErrorKind::Passing(None), message));
-            }
+            _ => None,
         };
         if reply.text.trim().is_empty() && reply.calls.is_empty() {
-            let message = format!(
-                "The model sent an empty reply (finish reason: {}).",
-                text::head(&reason, 40)
-            );
-            return Err(ModelError::new(ErrorKind::Empty, message));
+            return Err(match self.completion.cut_off {
+                Some(why) => ModelError::new(ErrorKind::BadRequest, why),
+                None => ModelError::new(ErrorKind::Empty, "The model sent an empty reply."),
+            });
         }
         for at in 0..reply.calls.len() {
             let id = &reply.calls[at].id;
             if id.is_empty() || reply.calls[..at].iter().any(|earlier| earlier.id == *id) {
-                reply.calls[at].id = format!("call_{}", text::random_id(8));
+                // Nine letters and digits suit every provider.
+                reply.calls[at].id = format!("c{}", text::random_id(4));
             }
         }
-        self.completion.cut_off = reason == "length";
         Ok(self.completion)
     }
 }
@@ -162,10 +166,36 @@ fn merge(fields: &mut Map<String, Value>, field: &str, more: &Value) -> usize {
     match (fields.get_mut(field), more) {
         (_, Value::Null) => return 0,
         (Some(Value::String(text)), Value::String(more)) => *text += more,
-        (Some(Value::Array(list)), Value::Array(more)) => list.extend(more.iter().cloned()),
+        (Some(Value::Array(list)), Value::Array(more)) => {
+            more.iter().for_each(|piece| add_block(list, piece))
+        }
+        (None, Value::Array(_)) => {
+            fields.insert(field.into(), Value::Array(Vec::new()));
+            return merge(fields, field, more);
+        }
         _ => drop(fields.insert(field.into(), more.clone())),
     }
     more.as_str().map_or_else(|| more.to_string().len(), str::len)
+}
+
+/// A signed block of reasoning streams as pieces with one type and index, and must go back whole.
+fn add_block(blocks: &mut Vec<Value>, piece: &Value) {
+    let is_prose =
+        ["reasoning.text", "reasoning.summary"].iter().any(|kind| piece["type"] == *kind);
+    let continues = |last: &&mut Value| {
+        is_prose && last["type"] == piece["type"] && last["index"] == piece["index"]
+    };
+    let Some(last) = blocks.last_mut().filter(continues) else { return blocks.push(piece.clone()) };
+    for (field, more) in
+        piece.as_object().into_iter().flatten().filter(|(_, more)| !more.is_null() && *more != "")
+    {
+        match (&mut last[field], more) {
+            (Value::String(text), Value::String(more)) if field == "text" || field == "summary" => {
+                *text += more
+            }
+            (place, _) => *place = more.clone(),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -182,14 +212,17 @@ mod tests {
                 .unwrap();
         }
         assembly.add(&json!({"choices": [{"finish_reason": "stop"}]}), |_| {}).unwrap();
-        let calls = assembly.finish().unwrap().reply.calls;
+        let calls = assembly.finish(false).unwrap().reply.calls;
         assert!(!calls[0].id.is_empty() && calls[0].id != calls[1].id);
         calls.into_iter().map(|call| (call.name, call.arguments)).collect()
     }
 
     #[test]
     fn two_calls_stay_two_in_every_servers_dialect() {
-        let piece = |index: Option<u8>, id: Option<&str>, name: Option<&str>, arguments: Value| json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
+        let piece = |index: Option<u8>, id: Option<&str>, name: Option<&str>, arguments: Value| {
+            let function = json!({"name": name, "arguments": arguments});
+            json!({"index": index, "id": id, "function": function})
+        };
         let (a, b) = (Some("a"), Some("b"));
         let interleaved = vec![
             piece(Some(0), a, a, json!("{")),
@@ -212,5 +245,20 @@ mod tests {
                 "{pieces:?}"
             );
         }
+    }
+
+    #[test]
+    fn reasoning_in_pieces_and_text_in_parts_come_out_whole() {
+        let block = |text: Option<&str>, signature: &str| json!({"type": "reasoning.text", "index": 0, "text": text, "signature": signature});
+        let mut assembly = Assembly::default();
+        for delta in [
+            json!({"reasoning_details": [block(Some("a"), ""), block(Some("b"), "")]}),
+            json!({"reasoning_details": [block(None, "signed")], "content": [{"type": "text", "text": "hi"}]}),
+        ] {
+            assembly.add(&json!({"choices": [{"delta": delta}]}), |_| {}).unwrap();
+        }
+        let reply = assembly.finish(true).unwrap().reply;
+        assert_eq!(reply.opaque["reasoning_details"], json!([block(Some("ab"), "signed")]));
+        assert_eq!(reply.text, "hi");
     }
 }

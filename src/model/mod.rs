@@ -6,7 +6,7 @@ mod chat;
 mod chat_stream;
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use serde::{Deserialize, Serialize};
@@ -17,6 +17,7 @@ use crate::lock;
 use crate::protocol::Progress;
 
 const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
+const TRUSTED_FOR: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,9 +74,8 @@ pub struct Usage {
 #[derive(Debug, Default)]
 pub struct Completion {
     pub reply: Reply,
-    pub usage: Usage,
-    /// The model ran out of room before it had finished.
-    pub cut_off: bool,
+    /// Why the reply is not whole, in words for the owner.
+    pub cut_off: Option<&'static str>,
 }
 
 /// Worded for the owner.
@@ -106,8 +106,8 @@ impl ModelError {
 pub struct Model {
     config: ModelConfig,
     adapter: chat::Chat,
-    /// How the server last behaved. `None` before the first contact.
-    last: Mutex<Option<Result<(), ModelError>>>,
+    /// When the server last answered, or how it failed. `None` before the first contact.
+    last: Mutex<Option<Result<Instant, ModelError>>>,
 }
 
 impl Model {
@@ -115,10 +115,12 @@ impl Model {
         Ok(Self { adapter: chat::Chat::new(&config)?, config, last: Mutex::new(None) })
     }
 
-    /// Never returns an empty reply. A fault that may pass is tried three times in all.
+    /// Never returns an empty reply. A fault that may pass is tried three times in all, and
+    /// every try adds to `spent`.
     pub async fn complete(
         &self,
         prompt: &Prompt<'_>,
+        spent: &mut Usage,
         show: impl Fn(Progress),
     ) -> Result<Completion, ModelError> {
         if let Some(missing) = self.config.missing() {
@@ -129,13 +131,13 @@ impl Model {
             show(Progress::Thinking);
             let result = self
                 .adapter
-                .complete(&self.config, prompt, |text| show(Progress::Text(text.into())))
+                .complete(&self.config, prompt, spent, |text| show(Progress::Text(text.into())))
                 .await;
             let fault = result
                 .as_ref()
                 .err()
                 .filter(|error| !matches!(error.kind, ErrorKind::Empty | ErrorKind::BadRequest));
-            *lock(&self.last) = Some(fault.cloned().map_or(Ok(()), Err));
+            *lock(&self.last) = Some(fault.cloned().map_or(Ok(Instant::now()), Err));
             let Err(error) = &result else { return result };
             tracing::warn!("model: {error}");
             let pause = match error.kind {
@@ -151,7 +153,7 @@ impl Model {
         }
     }
 
-    /// Spends no tokens: it tells how the last request went, and knocks only if none got through.
+    /// Spends no tokens: it tells how the last request went, and knocks if none got through lately.
     pub async fn check(&self) -> anyhow::Result<String> {
         if let Some(missing) = self.config.missing() {
             bail!(missing);
@@ -161,10 +163,10 @@ impl Model {
             Some(Err(error)) if error.kind != ErrorKind::Unreachable => {
                 bail!("the last request failed: {error}")
             }
-            Some(Ok(())) => {}
+            Some(Ok(at)) if at.elapsed() < TRUSTED_FOR => {}
             _ => {
                 self.adapter.knock(&self.config).await?;
-                *lock(&self.last) = Some(Ok(()));
+                *lock(&self.last) = Some(Ok(Instant::now()));
             }
         }
         Ok(format!("{} at {}", self.config.name, self.config.base_url.as_str()))

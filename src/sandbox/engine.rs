@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use bollard::Docker;
 use bollard::errors::Error;
-use bollard::models::{MountPoint, SystemInfo};
+use bollard::models::{ContainerInspectResponse, SystemInfo};
 use bollard::query_parameters::{
     InspectImageOptions, ListContainersOptions, RemoveContainerOptions,
 };
@@ -21,8 +21,8 @@ pub const CORE_LABEL: &str = "steward.core";
 pub struct Engine {
     pub docker: Docker,
     pub info: SystemInfo,
-    /// The mounts of Steward's own container, if it is in one that this engine runs.
-    own_mounts: Option<Vec<MountPoint>>,
+    /// If Steward is in a container that this engine runs.
+    own_container: Option<ContainerInspectResponse>,
 }
 
 /// Where the engine finds a folder.
@@ -47,16 +47,16 @@ impl Engine {
         let docker = docker.with_timeout(Duration::from_secs(30));
         let docker = docker.negotiate_version().await.map_err(unreachable)?;
         let info = docker.info().await.map_err(unreachable)?;
-        let own_mounts = match MountTable::read().own_container_id() {
+        let own_container = match MountTable::read().own_container_id() {
             Some(id) => match docker.inspect_container(&id, None).await {
-                Ok(own) => own.mounts,
+                Ok(own) => Some(own),
                 // An engine that runs inside this container sees the same paths as Steward.
                 Err(error) if is_not_found(&error) => None,
                 Err(error) => return Err(unreachable(error)),
             },
             None => None,
         };
-        Ok(Self { docker, info, own_mounts })
+        Ok(Self { docker, info, own_container })
     }
 
     pub async fn image_id(&self, name: &str) -> Result<String> {
@@ -70,9 +70,29 @@ impl Engine {
     }
 
     pub fn source_of(&self, path: &Path) -> Result<Source> {
-        let Some(mounts) = &self.own_mounts else {
+        let Some(own) = &self.own_container else {
             return Ok(Source::HostPath(path.to_string_lossy().into()));
         };
+        let mounts = own.mounts.as_deref().unwrap_or_default();
+        // A sandbox would get the whole of the outer folder or volume, and so more than was meant.
+        let mut points = mounts.iter().filter_map(|mount| mount.destination.as_deref());
+        if let Some(inner) =
+            points.find(|point| Path::new(point).starts_with(path) && Path::new(point) != path)
+        {
+            bail!(
+                "the mount at {inner} is inside {}; mount it at /folders/NAME instead",
+                path.display()
+            );
+        }
+        let mut asked = own.host_config.iter().filter_map(|host| host.mounts.as_ref()).flatten();
+        if let Some(partial) = asked.find_map(|mount| {
+            let subpath = mount.volume_options.as_ref()?.subpath.as_deref()?;
+            mount.target.as_ref().filter(|target| !subpath.is_empty() && path.starts_with(target))
+        }) {
+            bail!(
+                "the volume at {partial} has a subpath, which sandboxes cannot share; mount all of it"
+            );
+        }
         let mounted_at = |point: &Path| {
             mounts.iter().find(|mount| mount.destination.as_deref().map(Path::new) == Some(point))
         };

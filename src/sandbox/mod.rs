@@ -7,6 +7,7 @@ mod engine;
 mod spec;
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -43,6 +44,7 @@ struct Shared {
     engine: OnceCell<Arc<Engine>>,
     /// Containers that wait or are still starting, oldest first. `None` after shutdown.
     pool: Mutex<Option<VecDeque<JoinHandle<Result<Container>>>>>,
+    last_start_failed: AtomicBool,
     calls: Semaphore,
     tasks: TaskTracker,
 }
@@ -93,6 +95,7 @@ impl Sandbox {
             core: text::random_id(8),
             engine: OnceCell::new(),
             pool: Mutex::new(Some(VecDeque::new())),
+            last_start_failed: AtomicBool::new(false),
             calls: Semaphore::new(MAX_CALLS_AT_ONCE),
             tasks: TaskTracker::new(),
         }))
@@ -144,7 +147,14 @@ impl Sandbox {
     /// In a task of its own, so that a cancelled call leaves no half-made container.
     fn start_one(&self) -> JoinHandle<Result<Container>> {
         let shared = self.0.clone();
-        self.0.tasks.spawn(async move { Container::start(&shared).await })
+        self.0.tasks.spawn(async move {
+            let started = Container::start(&shared).await;
+            let failed_before = shared.last_start_failed.swap(started.is_err(), Ordering::Relaxed);
+            if let (Err(error), false) = (&started, failed_before) {
+                tracing::warn!("Sandbox: {error:#}");
+            }
+            started
+        })
     }
 
     pub fn warm_up_after(&self, delay: Duration) {
@@ -163,10 +173,13 @@ impl Sandbox {
         let reach = async {
             let engine = self.0.engine().await?;
             spec::container(&self.0, &engine, &Fingerprint::now(&self.0, &engine).await?)?;
+            if self.0.last_start_failed.load(Ordering::Relaxed) {
+                self.start_one().await??;
+            }
             anyhow::Ok(engine)
         };
         let engine =
-            timeout(Duration::from_secs(3), reach).await.context("Docker does not answer")??;
+            timeout(Duration::from_secs(5), reach).await.context("Docker does not answer")??;
         if let Some(trouble) = folders.roots.iter().find_map(Root::trouble) {
             bail!(trouble);
         }

@@ -70,8 +70,8 @@ impl Tx<'_> {
 
     /// Whether the step began something that must not happen twice.
     pub fn step_took_effect(&self, step: &str) -> Result<bool> {
-        let sql =
-            "SELECT 1 FROM audit WHERE step = ? AND outcome != 'not_run' AND tier != 'read_only'";
+        let sql = "SELECT 1 FROM audit WHERE step = ? AND outcome != 'not_run'
+                   AND (tier != 'read_only' OR decision = 'approved')";
         Ok(self.one(sql, [step], first::<i64>)?.is_some())
     }
 

@@ -39,6 +39,7 @@ impl Tx<'_> {
 
     /// The old messages stay stored; the model no longer sees them.
     pub fn reset(&self, conversation: &str) -> Result<()> {
+        self.run("DELETE FROM told_sites WHERE conversation = ?", [conversation])?;
         self.run("DELETE FROM urls WHERE conversation = ?", [conversation])?;
         self.run(
             "UPDATE conversations SET marked = 0, standing_digest = '',
@@ -89,6 +90,15 @@ impl Tx<'_> {
     pub fn url_author(&self, conversation: &str, url: &str) -> Result<Option<Author>> {
         let sql = "SELECT author FROM urls WHERE conversation = ? AND url = ?";
         Ok(self.one(sql, [conversation, url], first::<Json<Author>>)?.map(|author| author.0))
+    }
+
+    pub fn note_told_site(&self, conversation: &str, site: &str) -> Result<()> {
+        self.run("INSERT OR IGNORE INTO told_sites VALUES (?, ?)", [conversation, site]).map(drop)
+    }
+
+    pub fn was_site_told(&self, conversation: &str, site: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM told_sites WHERE conversation = ? AND site = ?";
+        Ok(self.one(sql, [conversation, site], first::<i64>)?.is_some())
     }
 
     pub fn add_usage(&self, day: &str, conversation: &str, usage: Usage) -> Result<()> {

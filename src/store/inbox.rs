@@ -26,6 +26,11 @@ impl Tx<'_> {
         Ok(self.one(sql, [conversation], first::<i64>)?.is_some())
     }
 
+    pub fn has_new_messages(&self, conversation: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM inbox WHERE conversation = ? AND NOT in_transcript";
+        Ok(self.one(sql, [conversation], first::<i64>)?.is_some())
+    }
+
     pub fn conversations_with_unanswered(&self) -> Result<Vec<String>> {
         self.all("SELECT DISTINCT conversation FROM inbox", [], first)
     }

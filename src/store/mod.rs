@@ -20,6 +20,7 @@ use tokio::sync::watch;
 pub use self::audit::{AuditEntry, Outcome};
 pub use self::conversations::Author;
 pub use self::outbox::{Delivery, Feed};
+pub use self::questions::StoredQuestion;
 use crate::lock;
 
 /// Append only: a released migration never changes.

@@ -1,5 +1,7 @@
 //! Questions to the owner, and their verdicts.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 use rusqlite::{Row, params};
 use tokio::sync::watch;
@@ -13,8 +15,8 @@ pub struct StoredQuestion {
     pub conversation: String,
     pub nth: u32,
     pub asked_at: i64,
-    /// Its position in the chat, once the owner can see all of it.
-    pub shown_at: Option<i64>,
+    /// Its positions in the chat, once the owner can see all of it.
+    pub shown: Option<RangeInclusive<i64>>,
     pub verdict: Option<Verdict>,
     outbox_id: i64,
 }
@@ -24,12 +26,16 @@ fn read(row: &Row) -> rusqlite::Result<StoredQuestion> {
         question: Question {
             id: row.get("id")?,
             title: row.get("title")?,
+            remark: row.get("remark")?,
             details: row.get("details")?,
         },
         conversation: row.get("conversation")?,
         nth: row.get("nth")?,
         asked_at: row.get("at")?,
-        shown_at: row.get("shown_at")?,
+        shown: row
+            .get::<_, Option<i64>>("shown_from")?
+            .zip(row.get("shown_to")?)
+            .map(|(from, to)| from..=to),
         verdict: row.get::<_, Option<Json<Verdict>>>("verdict")?.map(|verdict| verdict.0),
         outbox_id: row.get("outbox_id")?,
     })
@@ -45,18 +51,11 @@ impl Store {
 impl Tx<'_> {
     pub fn ask(&self, conversation: &str, step: &str, nth: u32, question: &Question) -> Result<()> {
         let outbox_id = self.enqueue(conversation, Event::Question(question.clone()))?;
+        let Question { id, title, remark, details } = question;
         self.run(
-            "INSERT INTO questions (id, conversation, step, nth, title, details, outbox_id)
-             VALUES (?, ?, ?, ?, ?, ?, ?)",
-            params![
-                question.id,
-                conversation,
-                step,
-                nth,
-                question.title,
-                question.details,
-                outbox_id
-            ],
+            "INSERT INTO questions (id, conversation, step, nth, title, remark, details, outbox_id)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            params![id, conversation, step, nth, title, remark, details, outbox_id],
         )
         .map(drop)
     }
@@ -77,8 +76,9 @@ impl Tx<'_> {
         )
     }
 
-    pub fn note_shown(&self, id: &str, position: i64) -> Result<()> {
-        self.run("UPDATE questions SET shown_at = ? WHERE id = ?", params![position, id]).map(drop)
+    pub fn note_shown(&self, id: &str, at: RangeInclusive<i64>) -> Result<()> {
+        let sql = "UPDATE questions SET shown_from = ?, shown_to = ? WHERE id = ?";
+        self.run(sql, params![at.start(), at.end(), id]).map(drop)
     }
 
     /// The first verdict stands; a later one changes nothing.

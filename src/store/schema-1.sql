@@ -29,6 +29,13 @@ CREATE TABLE urls (
     PRIMARY KEY (conversation, url)
 ) WITHOUT ROWID;
 
+-- Sites that a conversation has sent something of the model's making.
+CREATE TABLE told_sites (
+    conversation TEXT NOT NULL,
+    site TEXT NOT NULL,
+    PRIMARY KEY (conversation, site)
+) WITHOUT ROWID;
+
 -- The channel's own key of every request taken, so that one delivered twice acts once.
 CREATE TABLE received (key TEXT PRIMARY KEY, at INTEGER NOT NULL DEFAULT (unixepoch())) WITHOUT ROWID;
 
@@ -56,10 +63,13 @@ CREATE TABLE questions (
     -- Which of the step's actions it is about.
     nth INTEGER NOT NULL,
     title TEXT NOT NULL,
+    remark TEXT,
     details TEXT NOT NULL,
     at INTEGER NOT NULL DEFAULT (unixepoch()),
     outbox_id INTEGER NOT NULL,
-    shown_at INTEGER,
+    -- The positions in the chat of its first and last message.
+    shown_from INTEGER,
+    shown_to INTEGER,
     verdict TEXT
 );
 CREATE INDEX questions_by_step ON questions (step);

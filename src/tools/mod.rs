@@ -68,7 +68,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-pub use self::registry::{action_kinds, call, core_specs};
+pub use self::registry::{call, core_specs, vocabulary};
 pub use self::run_code::RunShell;
 use crate::config::Home;
 use crate::folders::Folders;

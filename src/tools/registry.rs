@@ -6,7 +6,8 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::{Context, Output, Tool};
-use crate::gate::ActionKind;
+use crate::folders::Folders;
+use crate::gate::{ActionKind, Vocabulary};
 use crate::model::ToolSpec;
 use crate::text;
 
@@ -85,11 +86,11 @@ pub fn core_specs() -> Vec<ToolSpec> {
     all().iter().filter(|tool| tool.is_core).map(|tool| (tool.spec)()).collect()
 }
 
-pub fn action_kinds() -> Vec<ActionKind> {
+pub fn vocabulary(folders: &Folders) -> Vocabulary {
     let mut kinds: Vec<_> = all().iter().flat_map(|tool| tool.actions).copied().collect();
     kinds.sort_by_key(|kind| kind.name);
     kinds.dedup_by_key(|kind| kind.name);
-    kinds
+    Vocabulary { actions: kinds, folders: folders.names() }
 }
 
 pub async fn call(name: &str, arguments: &str, context: &Context<'_>) -> Result<Output> {

@@ -51,7 +51,10 @@ fn save(fact: &str, conversation: &str, services: &Services) -> Result<Output> {
         (1..=MAX_FACT_BYTES).contains(&fact.len()),
         "a fact must be 1 to {MAX_FACT_BYTES} bytes long"
     );
-    let owner_wrote_it = |(_, message): &(i64, Message)| matches!(message, Message::User { words, .. } if is_sentence_of(fact, words));
+    let owner_wrote_it = |(_, message): &(i64, Message)| match message {
+        Message::User { words, .. } => is_sentence_of(fact, words),
+        _ => false,
+    };
     let is_trusted = services.store.tx(|tx| {
         Ok(!tx.is_marked(conversation)? || tx.transcript(conversation)?.iter().any(owner_wrote_it))
     })?;

@@ -66,7 +66,8 @@ impl Describe for RunPython {
 
 impl Tool for RunPython {
     const NAME: &str = "run_python";
-    const DESCRIPTION: &str = "Run Python 3 code in a new container, with the standard library. Print what you want to see.";
+    const DESCRIPTION: &str = "Run Python 3 code in a new container, with the standard library. \
+        Print what you want to see.";
     const ACTIONS: &[ActionKind] = &[ActionKind { name: "python.run", tier: Tier::Reversible }];
     const IS_CORE: bool = true;
 
@@ -122,7 +123,8 @@ fn explain(ending: Ending, time_limit: Duration, config: &SandboxConfig) -> Vec<
         }
         Ending::Lost => {
             return vec![format!(
-                "Outcome unknown: the container ended without a report. Docker stopped it, or it passed the memory limit of {memory}."
+                "Outcome unknown: the container ended without a report. Docker stopped it, \
+                 or it passed the memory limit of {memory}."
             )];
         }
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -10,11 +10,17 @@ use serde_json::Value;
 use super::long_output::LongOutput;
 use super::registry::register;
 use super::{Context, Output, Tool};
-use crate::gate::{Action, ActionKind, Describe, Permit, Refusal, Target, Tier, outside};
+use crate::gate::{Action, ActionKind, Describe, Origin, Permit, Refusal, Target, Tier, outside};
 use crate::net::{HttpRequest, HttpResponse, Reach, Unanswered, page};
 use crate::store::Outcome;
+use crate::text;
 
 const MAX_REDIRECTS: usize = 10;
+const MAX_LINKS_PER_PAGE: usize = 5000;
+const MISREAD: &str =
+    "The server did not name the real encoding: \u{fffd} stands for unreadable bytes.";
+const REDIRECTED: &str = "The request was sent and answered, so do not repeat it. \
+    Only its redirect was not followed to the end.";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "Arguments")]
@@ -68,8 +74,9 @@ impl Describe for WebFetch {
 
 impl Tool for WebFetch {
     const NAME: &str = "web_fetch";
-    const DESCRIPTION: &str = "Fetch a URL or call an HTTP API. A web page comes back as Markdown. A plain GET of a URL \
-        from the owner or from a page, exactly as given, needs no approval.";
+    const DESCRIPTION: &str = "Fetch a URL or call an HTTP API. A web page comes back as \
+        Markdown. A plain GET of a URL from the owner or from a page, \
+        exactly as given, needs no approval.";
     const ACTIONS: &[ActionKind] = &[
         ActionKind { name: "http.get", tier: Tier::ExternallyVisible },
         ActionKind { name: "http.head", tier: Tier::ExternallyVisible },
@@ -88,13 +95,12 @@ impl Tool for WebFetch {
                 present(trail, &request, response, reach, context).await
             }
             Err(error) if error.is::<Refusal>() => {
-                let note = format!(
-                    "The first request was sent and answered with a redirect. As for that: {error}"
-                );
-                Ok(Output::failure(note).with_outside("web", trail))
+                Ok(Output::failure(format!("{REDIRECTED}\n{error}")).with_outside("web", trail))
             }
-            Err(error) => Ok(Output::failure("The request failed.")
-                .with_outside("web", format!("{trail}{error:#}"))),
+            Err(error) => {
+                let note = if trail.is_empty() { "The request failed." } else { REDIRECTED };
+                Ok(Output::failure(note).with_outside("web", format!("{trail}{error:#}")))
+            }
         }
     }
 }
@@ -105,40 +111,37 @@ async fn follow(
     trail: &mut String,
     context: &Context<'_>,
 ) -> Result<(HttpRequest, HttpResponse, Reach)> {
-    let (services, origin) = (context.services, &context.origin);
-    let (mut reach, WebFetch(mut request)) = (permit.reach(), permit.spend());
-    let mut redirects = 0;
-    loop {
+    let (services, Origin { conversation, step, .. }) = (context.services, &context.origin);
+    let spend = |permit: Permit<WebFetch>| {
+        let (reach, WebFetch(request)) = (permit.reach(), permit.spend());
+        services.store.tx(|tx| outside::note_request(tx, conversation, &request))?;
+        anyhow::Ok((request, reach))
+    };
+    let (mut request, mut reach) = spend(permit)?;
+    for _ in 0..=MAX_REDIRECTS {
         let response = services.net.send(&request, reach).await;
         if response.as_ref().is_err_and(anyhow::Error::is::<Unanswered>) {
-            services.store.tx(|tx| tx.record_outcome(&origin.step, Outcome::Unknown))?;
+            services.store.tx(|tx| tx.record_outcome(step, Outcome::Unknown))?;
         }
         let response = response?;
         let Some(location) = &response.redirect else { return Ok((request, response, reach)) };
-        *trail +=
-            &format!("{} to {}\n", response.status, crate::text::shorten(location.as_str(), 1000));
-        redirects += 1;
-        ensure!(redirects <= MAX_REDIRECTS, "more than {MAX_REDIRECTS} redirects");
+        services.store.tx(|tx| tx.record_outcome(step, Outcome::Done))?;
+        *trail += &format!("{} to {}\n", response.status, text::shorten(location.as_str(), 1000));
 
         let next = WebFetch(request.redirected(response.status, location)?);
         if request.continues_in(&next.0) && !services.gate.objects_to(&next.describe(), reach) {
             request = next.0;
             continue;
         }
-        services.store.tx(|tx| {
-            if reach == Reach::Public {
-                outside::note_served_urls(
-                    tx,
-                    origin.conversation,
-                    &request,
-                    [next.0.url.clone()].into_iter(),
-                )?;
-            }
-            tx.record_outcome(&origin.step, Outcome::Done)
-        })?;
-        let permit = context.authorize(next).await?;
-        (reach, WebFetch(request)) = (permit.reach(), permit.spend());
+        if reach == Reach::Public {
+            let served = std::iter::once(next.0.url.clone());
+            services
+                .store
+                .tx(|tx| outside::note_served_urls(tx, conversation, &request.url, served))?;
+        }
+        (request, reach) = spend(context.authorize(next).await?)?;
     }
+    bail!("more than {MAX_REDIRECTS} redirects")
 }
 
 async fn present(
@@ -159,9 +162,9 @@ async fn present(
             "The body is not text ({} bytes), and is not shown.",
             response.body.len()
         ));
-        text = crate::text::head(essence, 100).into();
+        text = text::head(essence, 100).into();
     } else {
-        notes.extend(malformed.then(|| "The server did not name the text's real encoding: \u{fffd} stands for what could not be read.".into()));
+        notes.extend(malformed.then(|| MISREAD.into()));
         if matches!(essence, "text/html" | "application/xhtml+xml") {
             match page::to_markdown(&text, &request.url).await {
                 Ok(markdown) => text = markdown.into(),
@@ -178,9 +181,10 @@ async fn present(
     let (shown, rest) = shown.finish();
     notes.extend(rest);
     if reach == Reach::Public {
-        let links: Vec<_> = outside::urls_in(&text).collect();
-        context.services.store.tx(|tx| {
-            outside::note_served_urls(tx, context.origin.conversation, request, links.into_iter())
+        let (store, conversation) = (&context.services.store, context.origin.conversation);
+        let links: Vec<_> = outside::urls_in(&text).take(MAX_LINKS_PER_PAGE).collect();
+        store.tx(|tx| {
+            outside::note_served_urls(tx, conversation, &request.url, links.into_iter())
         })?;
     }
     let cut = response.cut.map(|why| format!("\n[cut short: {why}]")).unwrap_or_default();

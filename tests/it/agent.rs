@@ -103,12 +103,20 @@ fn a_run_stops_at_the_step_limit_or_the_third_same_failure_and_the_next_message_
 }
 
 #[test]
-fn the_daily_budget_stops_requests() {
+fn the_daily_budget_counts_every_try_and_then_stops_requests() {
     let steward = Steward::new().with("STEWARD_BUDGET__DAILY_TOKENS", "150");
-    steward.model.will([say("one"), say("two")]);
-    let runs = [(); 3].map(|()| steward.run(&["ask", "hi"]));
-    assert_eq!(runs.each_ref().map(|ran| ran.code), [0, 0, 1]);
-    assert_has(&runs[2].err, "budget of 150 tokens");
+    steward.model.will([Turn::Deltas(Vec::new()), say("one")]);
+    let runs = [(); 2].map(|()| steward.run(&["ask", "hi"]));
+    assert_eq!(runs.each_ref().map(|ran| ran.code), [0, 1]);
+    assert_has(&runs[1].err, "budget of 150 tokens");
+}
+
+#[test]
+fn a_stream_that_ends_in_done_needs_no_finish_reason() {
+    let steward = Steward::new();
+    let chunk = json!({"choices": [{"delta": {"content": "whole"}}]});
+    steward.model.will([Turn::Status(200, format!("data: {chunk}\r\n\r\ndata: [DONE]\r\n\r\n"))]);
+    assert_eq!(steward.run(&["ask", "hi"]).out, "whole\n");
 }
 
 #[test]
@@ -133,6 +141,7 @@ fn a_bad_reply_is_tried_again_and_never_stored() {
     steward.model.will([say("back")]);
     assert_eq!(steward.telegram.exchange("four"), "back");
     assert_eq!(steward.model.latest().contents("assistant"), ["whole"]);
+    assert_has(&steward.model.latest().last("user"), "three\n\n[The work ended here unfinished.");
     assert_eq!(steward.health().1["model"]["status"], "ok");
 }
 
@@ -176,12 +185,24 @@ fn an_answer_given_beside_a_call_reaches_the_owner() {
         3
     ]));
     assert_eq!(steward.telegram.exchange("how long?"), "Twenty minutes.");
+
+    let failing = json!({"content": "Done!", "tool_calls": [{"function": {"name": "nothing"}}]});
+    steward.model.will([Turn::Deltas(vec![failing])].into_iter().chain(vec![
+        Turn::Deltas(
+            Vec::new()
+        );
+        3
+    ]));
+    assert_has(&steward.telegram.exchange("do it"), "empty reply");
 }
 
 #[test]
-fn a_message_sent_mid_run_steers_it() {
+fn a_message_sent_mid_run_is_read_before_the_next_call() {
     let steward = Steward::new().serving();
-    steward.model.will([call("find_tools", json!({"query": "x"})).held(), say("both")]);
+    steward.model.will([
+        call("write_file", json!({"path": "/folders/notes/todo.md", "content": ""})).held(),
+        say("both"),
+    ]);
     steward.telegram.write("first");
     steward.model.request(0);
     steward.telegram.write("second");
@@ -189,6 +210,7 @@ fn a_message_sent_mid_run_steers_it() {
     steward.model.release();
     assert_eq!(steward.telegram.next().text, "both");
     assert_has(&steward.model.latest().last("user"), "second");
+    assert_eq!(steward.read("notes/todo.md"), "buy milk\n");
 }
 
 #[test]

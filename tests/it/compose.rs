@@ -58,8 +58,12 @@ impl Stack {
     }
 
     fn map(&self, volumes: &[&str]) {
-        let steward = json!({"volumes": volumes});
-        let file = json!({"services": {"steward": steward}, "networks": {"default": {"external": true, "name": self.name}}, "volumes": {"scratch": {}}});
+        let steward = json!({"image": "steward:test", "volumes": volumes});
+        let file = json!({
+            "services": {"steward": steward, "sandbox-image": {"image": SANDBOX_IMAGE}},
+            "networks": {"default": {"external": true, "name": self.name}},
+            "volumes": {"scratch": {}},
+        });
         fs::write(self.path("checkout/docker-compose.override.yml"), file.to_string()).unwrap();
     }
 
@@ -138,9 +142,7 @@ fn the_main_job_works_under_compose() {
     )
     .unwrap();
     let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let no_keys = format!(
-        "STEWARD_IMAGE_TAG=test\nSTEWARD_SANDBOX__IMAGE={SANDBOX_IMAGE}\nSTEWARD_PORT={port}\n"
-    );
+    let no_keys = format!("STEWARD_SANDBOX__IMAGE={SANDBOX_IMAGE}\nSTEWARD_PORT={port}\n");
     fs::write(stack.path("checkout/.env"), &no_keys).unwrap();
     stack.map(&[
         "../My Notes:/folders/notes",
@@ -168,7 +170,9 @@ fn the_main_job_works_under_compose() {
     assert_has(&phone.exchange(&format!("/start {code}")), "Hello");
     assert_eq!(stack.health().0, 200);
 
-    let sum = "import csv\nrows = csv.DictReader(open('/folders/notes/spend.csv'))\nopen('/folders/notes/total.txt', 'w').write(str(sum(int(row['amount']) for row in rows)))";
+    let sum = "import csv\n\
+        rows = csv.DictReader(open('/folders/notes/spend.csv'))\n\
+        open('/folders/notes/total.txt', 'w').write(str(sum(int(row['amount']) for row in rows)))";
     model.will([
         call("run_python", json!({"code": sum})),
         shell("touch /folders/archive/x; ls /folders"),
@@ -216,6 +220,12 @@ fn the_main_job_works_under_compose() {
     let id = container["Id"].as_str().unwrap();
     docker(&["stop", id]);
     assert_eq!(docker(&["inspect", "--format", "{{.State.ExitCode}}", id]), "0");
+
+    fs::create_dir(stack.path("My Notes/hidden")).unwrap();
+    stack.map(&["../My Notes:/folders/notes", "../archive:/folders/notes/hidden:ro"]);
+    model.will([shell("ls /folders/notes/hidden"), say("done")]);
+    stack.compose(&["run", "--rm", "-T", "--no-deps", "steward", "ask", "look"]);
+    assert_has(&model.latest().last("tool"), "the mount at /folders/notes/hidden is inside");
 
     for (volume, exposed) in
         [("..:/folders/all:ro", "Steward's home"), ("state:/folders/state", "Steward's home")]

@@ -110,7 +110,8 @@ fn the_owner_sees_all_of_a_long_or_disguised_request_before_the_buttons() {
     steward.telegram.write("post it");
     let (file, question) = (steward.telegram.next(), steward.telegram.next());
     assert!(file.text.ends_with(&body) && file.request["reply_markup"].is_null());
-    steward.telegram.press(OWNER, &question, "Yes");
+    assert_has(&question.text, "the file above has all of it");
+    steward.telegram.reply_to(&file, "yes");
     assert_has(&steward.telegram.next().text, "</pre><b>Approved\\u{202e}\\u{e0041}");
     assert_eq!(steward.telegram.exchange("no"), "done");
     assert_eq!(steward.site.hits()[0].body, body);

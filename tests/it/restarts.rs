@@ -32,7 +32,9 @@ fn an_undelivered_reply_arrives_after_a_crash() {
     ]);
     steward.model.will([say("answer")]);
     steward.telegram.write("hello");
-    wait_for("a failed delivery", || steward.telegram.calls_of("sendmessage").pop());
+    wait_for("health to tell", || {
+        steward.health().1["telegram"]["detail"].as_str()?.contains("blocked").then_some(())
+    });
     steward.signal(Signal::SIGKILL);
     steward.telegram.world().faults.clear();
     steward.serve();
@@ -67,6 +69,21 @@ fn an_action_that_was_cut_off_is_not_repeated_without_a_yes_whatever_policy_allo
     assert_eq!(steward.telegram.exchange("no"), "done");
     assert_eq!(steward.site.hits().len(), 1);
     assert_eq!(steward.audit(), ["http.post allowed unknown", "http.post declined not_run"]);
+}
+
+#[test]
+fn a_yes_is_spent_even_on_a_read() {
+    let mut steward = Steward::new();
+    steward.policy("rules: [{action: http.get, decision: confirm}]");
+    steward.serve();
+    let url = steward.site.url("/hang");
+    steward.model.will([call("web_fetch", serde_json::json!({"url": url})), say("done")]);
+    steward.telegram.exchange(&url);
+    steward.telegram.write("yes");
+    wait_for("the GET", || steward.site.hits().pop());
+    steward.crash_and_restart();
+    assert_eq!(steward.telegram.next().text, "done");
+    assert_eq!(steward.site.hits().len(), 1);
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn a_container_has_the_hardened_spec() {
            touch $path 2>/dev/null && echo -n \"wrote=$path \"
          done; echo
          (echo forged > /proc/1/fd/1) 2>/dev/null || echo stream=closed
+         chmod u+s /folders/notes/x 2>/dev/null || python3 -c 'import os; os.open(\"s\", os.O_CREAT, 0o4755)' 2>/dev/null || echo setuid=refused
          kill -KILL 1; kill -STOP 1
          cp /bin/true /tmp/t && /tmp/t && echo tmp=exec
          for tool in python3 pip git ssh curl jq rg; do command -v $tool >/dev/null || echo missing=$tool; done
@@ -64,7 +65,7 @@ fn a_container_has_the_hardened_spec() {
     for expected in [
         "CapEff:\t0000000000000000\nCapBnd:\t0000000000000000\nNoNewPrivs:\t1",
         "user=steward pwd=/workspace\nup=/sys/class/net/lo/flags\n",
-        "\nwrote=/folders/notes/x wrote=/workspace/x wrote=/tmp/x wrote=/home/steward/x \nstream=closed\ntmp=exec\nvenv=there",
+        "\nwrote=/folders/notes/x wrote=/workspace/x wrote=/tmp/x wrote=/home/steward/x \nstream=closed\nsetuid=refused\ntmp=exec\nvenv=there",
         "Exit code 0.",
     ] {
         assert_has(&seen, expected);
@@ -78,14 +79,14 @@ fn each_call_gets_a_new_container_and_only_the_folders_last() {
     let results = steward.results_after(
         "go",
         &[
-            ("run_shell", json!({"command": "touch /tmp/a ~/a; echo 'X = 6' > kept.py; sleep 600 & echo out; echo err >&2; exit 3"})),
-            ("run_python", json!({"code": "import kept, os\nprint(kept.X * 7, os.listdir('/tmp'), os.listdir('/home/steward'))\nprint(os.popen('pgrep sleep').read() or 'alone')"})),
+            ("run_shell", json!({"command": "touch /tmp/a ~/a; echo 6 > kept; echo 'print(0)' > usercustomize.py; sleep 600 & echo out; echo err >&2; exit 3"})),
+            ("run_python", json!({"code": "import os\nprint(int(open('kept').read()) * 7, os.listdir('/tmp'), os.listdir('/home/steward'))\nprint(os.popen('pgrep sleep').read() or 'alone')"})),
             ("run_shell", json!({"command": format!("echo {} | wc -c", "x".repeat(300_000))})),
         ],
     );
     assert_has(&results[0], "\nout\nerr\n");
     assert_has(&results[0], "Exit code 3.\nIts background processes were killed");
-    assert_has(&results[1], "42 [] []\nalone");
+    assert_has(&results[1], ">\n42 [] []\nalone");
     assert_has(&results[2], "300001");
     wait_for("used containers to go", || (steward.containers().len() == 1).then_some(()));
 }
@@ -182,12 +183,17 @@ fn without_docker_the_call_fails_and_nothing_runs() {
 #[test]
 fn a_waiting_container_is_not_used_once_a_folder_is_replaced_or_it_has_died() {
     let steward = with_one_waiting(Steward::new());
+    let stale = steward.running(1).remove(0);
     fs::rename(steward.path("notes"), steward.path("notes-old")).unwrap();
     steward.write("notes/todo.md", "the new folder");
-    assert_has(&steward.shell("cat /folders/notes/todo.md"), "the new folder");
+    // The second line holds the id of the container that was used.
+    let result = steward.shell("cat /folders/notes/todo.md; grep hostname /proc/self/mountinfo");
+    assert_has(&result, "the new folder");
 
-    wait_for("one container", || (steward.containers().len() == 1).then_some(()));
-    docker(&["rm", "--force", &steward.running(1)[0]]);
+    let is_new = |id: &String| *id != stale && !result.contains(id);
+    let waiting =
+        wait_for("the next container", || Some(steward.running(1).remove(0)).filter(is_new));
+    docker(&["rm", "--force", &waiting]);
     assert_has(&steward.shell("echo alive"), "alive");
 
     fs::remove_dir_all(steward.path("notes")).unwrap();
@@ -210,6 +216,9 @@ fn a_rebuilt_image_is_used_at_once_and_one_that_cannot_start_leaves_nothing() {
     broken.change("ENTRYPOINT [\"/no/such/program\"]");
     let steward = Steward::new().with("STEWARD_SANDBOX__IMAGE", &broken.0).serving();
     assert_has(&steward.shell("true"), "Docker did not start a container");
+    assert_has(steward.health().1["docker"]["detail"].as_str().unwrap(), "did not start");
+    broken.change("ENV MENDED=yes");
+    wait_for("health", || (steward.health().1["docker"]["status"] == "ok").then_some(()));
     wait_for("the container to go", || steward.containers().is_empty().then_some(()));
 }
 

@@ -108,6 +108,22 @@ fn a_folder_that_would_expose_steward_is_refused() {
 }
 
 #[test]
+fn instructions_cannot_be_links_into_a_writable_folder() {
+    for (link, target, expected) in [
+        ("SOUL.md", "../notes/todo.md", "the home's SOUL.md"),
+        ("USER.md", "../notes/not-yet.md", "the home's USER.md"),
+        ("MEMORY.md", "workspace/facts.md", "the home's MEMORY.md"),
+        ("workspace", ".", "Steward's home"),
+        ("SOUL.md", "../archive/old.md", "are valid"),
+    ] {
+        let steward = Steward::new();
+        std::os::unix::fs::symlink(target, steward.path("home").join(link)).unwrap();
+        let ran = steward.run(&["config", "check"]);
+        assert_has(&(ran.err + &ran.out), expected);
+    }
+}
+
+#[test]
 fn a_home_and_a_state_of_two_installs_are_not_mixed() {
     let steward = Steward::new();
     assert_eq!(steward.run(&["audit"]).code, 0);

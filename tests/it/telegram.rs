@@ -160,7 +160,31 @@ fn failing_polls_are_named_in_health_and_tried_again() {
     assert_has(&steward.log(), "/bot[hidden]/getUpdates");
     steward.telegram.world().faults.clear();
     assert_has(&steward.telegram.exchange("/ping"), "Pong");
-    wait_for("health", || (steward.health().0 == 200).then_some(()));
+    assert_has(steward.health().1["telegram"]["detail"].as_str().unwrap(), "another program");
+}
+
+#[test]
+fn a_file_that_never_goes_through_does_not_hold_up_the_chat() {
+    let steward = Steward::new().serving();
+    steward.telegram.world().faults.extend(vec![("senddocument", json!("<html>413</html>")); 99]);
+    steward
+        .model
+        .will([call("send_file", json!({"path": "/folders/notes/todo.md"})), say("There.")]);
+    assert_has(&steward.telegram.exchange("send it"), "I could not send");
+    assert_eq!(steward.telegram.next().text, "There.");
+}
+
+#[test]
+fn a_message_newer_than_the_library_is_still_answered() {
+    let steward = Steward::new().serving();
+    steward.model.will([say("ok")]);
+    let entities = json!([{"type": "date_time", "offset": 0, "length": 4, "unix_time": 1}]);
+    steward.telegram.write_as(OWNER, json!({"text": "noon", "entities": entities}));
+    assert_eq!(steward.telegram.next().text, "ok");
+    steward.telegram.write_as(OWNER, json!({"pinned_message": {}}));
+    steward.telegram.write_as(OWNER, json!({"not_invented_yet": {}}));
+    assert_has(&steward.telegram.next().text, "did not see the attachment");
+    assert_has(&steward.telegram.exchange("/ping"), "Pong");
 }
 
 #[test]

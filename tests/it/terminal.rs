@@ -4,6 +4,8 @@ use std::io::{Read, Write};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
+use nix::sys::signal::{SIGHUP, SIGINT, SIGKILL, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 
 use crate::gate::post;
@@ -85,13 +87,16 @@ fn chat_edits_lines_streams_asks_and_keeps_its_history() {
 }
 
 #[test]
-fn ask_prints_only_the_answer_and_takes_no_yes_from_a_pipe() {
+fn ask_prints_only_the_answer_and_no_pipe_can_say_yes() {
     let steward = Steward::new().serving();
     let voided = Turn::Cut(vec![json!({"content": "void"})]);
     steward.model.will([calls(&[post(&steward, "/", "x")]), voided, say("a \x1b[2J b")]);
     let ran = steward.run_with_input(&["ask", "post", "it"], "yes\n");
     assert_eq!((ran.code, &ran.out[..]), (0, "a \\u{1b}[2J b\n"));
     assert_has(&ran.err, "No terminal to ask at");
+
+    steward.model.will([calls(&[post(&steward, "/", "x")]), say("one"), say("two")]);
+    assert_eq!(steward.run_with_input(&["chat"], "post it\nyes\n").out, "one\ntwo\n");
     assert!(steward.site.hits().is_empty());
 }
 
@@ -114,17 +119,15 @@ fn commands_share_a_core_that_one_of_them_started() {
 
 #[test]
 fn an_interrupt_or_a_closed_terminal_stops_the_run() {
-    let steward = Steward::new().serving();
-    for (number, signal) in
-        [nix::sys::signal::SIGINT, nix::sys::signal::SIGKILL].into_iter().enumerate()
-    {
+    let serving = || Steward::new().serving();
+    for (steward, signal) in [(serving(), SIGINT), (serving(), SIGKILL), (Steward::new(), SIGHUP)] {
         steward.model.will([say("never").held()]);
         let mut child = steward.spawn(&["ask", "-c", "a", "slow"]);
-        steward.model.request(number);
-        nix::sys::signal::kill(nix::unistd::Pid::from_raw(child.id() as i32), signal).unwrap();
+        steward.model.request(0);
+        kill(Pid::from_raw(child.id() as i32), signal).unwrap();
         assert!(!child.wait().unwrap().success());
-        wait_for("an idle conversation", || {
-            (steward.run(&["ask", "-c", "a", "/ping"]).out == "Pong. I am idle.\n").then_some(())
-        });
+        let is_idle = || steward.run(&["ask", "-c", "a", "/ping"]).out == "Pong. I am idle.\n";
+        wait_for("an idle conversation", || is_idle().then_some(()));
+        assert_eq!(steward.model.count(), 1);
     }
 }

@@ -80,7 +80,7 @@ fn an_unlisted_private_address_is_refused_whoever_names_it() {
 
 #[test]
 fn only_a_plain_gets_redirect_within_its_host_keeps_the_decision() {
-    let (steward, other) = (Steward::new(), Site::start("127.0.0.1"));
+    let (steward, other) = (Steward::new().serving(), Site::start("127.0.0.1"));
     let site = &steward.site;
     let policy = format!(
         "private_hosts: ['{}', '{}']\nrules: [{{action: http.get, target: '{0}/admin', decision: deny}}]",
@@ -113,8 +113,10 @@ fn only_a_plain_gets_redirect_within_its_host_keeps_the_decision() {
         post(site.redirect("/moved", 308, &other.url("/to"))),
         say("done"),
     ]);
-    let ran = steward.run_with_input(&["chat"], "post\nyes\nno\nyes\nyes\n");
-    assert_eq!(ran.err.matches("│ POST").count(), 4, "{ran:?}");
+    for message in ["post", "yes", "no", "yes"] {
+        assert_has(&steward.telegram.exchange(message), "Send a POST request");
+    }
+    assert_eq!(steward.telegram.exchange("yes"), "done");
     assert_eq!(site.lines().iter().filter(|line| *line == "POST /again").count(), 1);
     let [hit] = &other.hits()[..] else { panic!("{:?}", other.hits()) };
     assert_eq!(
@@ -122,6 +124,18 @@ fn only_a_plain_gets_redirect_within_its_host_keeps_the_decision() {
         ("{\"a\":1}", "application/json")
     );
     assert!(!hit.headers.contains_key("x-key"));
+}
+
+#[test]
+fn a_post_whose_redirect_leads_nowhere_still_counts_as_sent() {
+    let steward = Steward::new();
+    steward.policy("rules: [{action: http.post, decision: allow}]");
+    let url = steward.site.redirect("/pay", 303, "myapp://done");
+    assert_has(
+        &steward.result_of("web_fetch", json!({"url": url, "method": "POST"})),
+        "was sent and answered",
+    );
+    assert_eq!(steward.audit(), ["http.post allowed done"]);
 }
 
 #[test]

@@ -248,6 +248,7 @@ fn check(body: &Value) -> Result<(), &'static str> {
             message["role"] != before["role"] && message["role"] != "system",
             "roles do not alternate",
         )?;
+        require(before["role"] != "tool" || message["role"] != "user", "a user after a tool")?;
         for call in calls.into_iter().flatten() {
             let arguments = serde_json::from_str::<Value>(
                 call["function"]["arguments"].as_str().unwrap_or_default(),

@@ -240,9 +240,7 @@ impl World {
         let text = match method {
             "getme" => {
                 return Ok(
-                    json!({"id": 4242, "is_bot": true, "first_name": "Steward", "username": "steward_test_bot",
-                    "can_join_groups": true, "can_read_all_group_messages": false, "supports_inline_queries": false,
-                    "can_connect_to_business": false, "has_main_web_app": false}),
+                    json!({"id": 4242, "is_bot": true, "first_name": "Steward", "username": "steward_test_bot"}),
                 );
             }
             "setmycommands" | "answercallbackquery" | "sendchataction" => return Ok(true.into()),

@@ -1,32 +1,36 @@
-//! Telegram: teloxide's types and requests, with a polling loop that stores before it acknowledges.
+//! Telegram: teloxide's requests, with a polling loop that stores before it acknowledges.
 
+mod api;
 mod incoming;
+mod line;
 mod markdown;
 mod outgoing;
 mod owners;
 mod parts;
+mod progress;
+mod question;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+use teloxide::payloads::{GetMe, GetUpdates, SetMyCommands};
 use teloxide::prelude::*;
 use teloxide::types::{AllowedUpdate, BotCommand};
-use teloxide::{ApiError, RequestError};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
+use self::api::{Fault, REQUEST_TIMEOUT, UPLOAD_TIMEOUT};
 use self::owners::Owners;
-use crate::config::{Secret, TelegramConfig, scrub};
+use crate::config::{Secret, TelegramConfig};
 use crate::gateway::Gateway;
-use crate::health::{Check, Status};
 use crate::protocol::Command;
-use crate::{lock, net, text};
+use crate::{lock, net};
 
 const POLL_SECONDS: u32 = 25;
 const POLL_TIMEOUT: Duration = Duration::from_secs(POLL_SECONDS as u64 + 10);
-/// For the largest upload on a slow line. Every other request has a shorter limit of its own.
-const UPLOAD_TIMEOUT: Duration = Duration::from_mins(10);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const RECENT: Duration = Duration::from_secs(70);
 
 pub struct Telegram {
     bot: Bot,
@@ -34,85 +38,35 @@ pub struct Telegram {
     scope: String,
     gateway: Gateway,
     owners: Owners,
-    last_poll: Mutex<Result<Instant, String>>,
+    polls: Mutex<Polls>,
+    /// Chats whose next message keeps failing, and why.
+    held_up: Mutex<HashMap<ChatId, String>>,
     /// Held from sending a question until its place in the chat is stored, since the answer can
     /// arrive before the request returns.
     showing_question: tokio::sync::RwLock<()>,
 }
 
-/// Why a request failed, in words that hold no token.
-#[derive(Debug, thiserror::Error)]
-enum Fault {
-    #[error("Telegram asks for a pause of {} s", .0.as_secs())]
-    TooFast(Duration),
-    /// Sending the same again cannot work.
-    #[error("Telegram refused: {0}")]
-    Rejected(String),
-    #[error("{0}")]
-    Passing(String),
-}
-
-impl From<RequestError> for Fault {
-    fn from(error: RequestError) -> Self {
-        let safe = |text: String| text::shorten(&scrub(&text), 300).into_owned();
-        Self::Passing(match error {
-            RequestError::RetryAfter(seconds) => return Self::TooFast(seconds.duration()),
-            RequestError::Api(ApiError::InvalidToken) => {
-                "Telegram does not accept the bot token; check TELEGRAM_BOT_TOKEN".into()
-            }
-            RequestError::Api(ApiError::TerminatedByOtherGetUpdates) => {
-                "409 Conflict: another program is polling with this bot token".into()
-            }
-            RequestError::Api(ApiError::CantGetUpdates) => {
-                "409 Conflict: this bot has a webhook; remove it with deleteWebhook".into()
-            }
-            // teloxide drops the status code, so the description is all there is to go by.
-            RequestError::Api(ApiError::Unknown(said)) if !said.starts_with("Bad Request") => {
-                safe(format!("Telegram answered: {said}"))
-            }
-            RequestError::Api(
-                error @ (ApiError::BotBlocked
-                | ApiError::ChatNotFound
-                | ApiError::CantInitiateConversation),
-            ) => safe(error.to_string()),
-            RequestError::Api(error) => return Self::Rejected(safe(error.to_string())),
-            RequestError::InvalidJson { .. } => "Telegram's answer was not Bot API JSON".into(),
-            other => safe(format!("Telegram cannot be reached: {}", net::cause(&other))),
-        })
-    }
-}
-
-impl Fault {
-    /// How long to wait after this many failures in a row.
-    fn pause(&self, failures: u32) -> Duration {
-        match self {
-            Self::TooFast(asked) => *asked,
-            _ => Duration::from_millis(250 << failures.min(7)),
-        }
-    }
-}
-
-async fn within<T>(
-    limit: Duration,
-    request: impl IntoFuture<Output = Result<T, RequestError>>,
-) -> Result<T, Fault> {
-    let silent = |_| Fault::Passing(format!("Telegram was silent for {} s", limit.as_secs()));
-    Ok(timeout(limit, request).await.map_err(silent)??)
+#[derive(Default)]
+struct Polls {
+    succeeded: Option<Instant>,
+    /// Why the latest one failed.
+    fault: Option<String>,
+    /// Two pollers take turns to win, so one success says nothing of the other.
+    met_other_poller: Option<Instant>,
 }
 
 impl Telegram {
     pub fn new(token: &Secret, config: &TelegramConfig, gateway: Gateway) -> Result<Self> {
-        let client = teloxide::net::default_reqwest_settings()
-            .use_preconfigured_tls(net::tls()?)
-            .timeout(UPLOAD_TIMEOUT)
-            .build()?;
+        let settings = teloxide::net::default_reqwest_settings().timeout(UPLOAD_TIMEOUT);
+        let client = settings.use_preconfigured_tls(net::tls()?).build()?;
         let bot_id = token.expose().split(':').next().unwrap_or_default();
         Ok(Self {
             bot: Bot::with_client(token.expose(), client).set_api_url(config.api_url.url().clone()),
             scope: format!("telegram:{bot_id}:"),
             owners: Owners::load(&config.owners, gateway.store())?,
             gateway,
-            last_poll: Mutex::new(Err("no poll has succeeded yet".into())),
+            polls: <_>::default(),
+            held_up: <_>::default(),
             showing_question: <_>::default(),
         })
     }
@@ -120,21 +74,27 @@ impl Telegram {
     /// Runs until it is dropped.
     pub async fn run(self: Arc<Self>) -> Result<()> {
         let feed = self.gateway.attach(&self.scope)?.context("Telegram is attached twice")?;
-        tokio::join!(self.poll(), outgoing::deliver(self.clone(), feed), self.introduce());
-        Ok(())
+        tokio::select! {
+            ended = outgoing::deliver(self.clone(), feed) => ended,
+            _ = async { tokio::join!(self.poll(), self.introduce()) } => Ok(()),
+        }
     }
 
-    pub fn check(&self) -> Check {
-        match &*lock(&self.last_poll) {
-            Ok(at) if at.elapsed() > POLL_TIMEOUT * 2 => {
-                Check::new(Status::Failing, "no recent poll has succeeded")
-            }
-            Ok(_) if self.owners.pairing_code().is_some() => {
-                Check::new(Status::Ok, "polling; no owner yet: open the pairing link in the log")
-            }
-            Ok(_) => Check::new(Status::Ok, "polling"),
-            Err(why) => Check::new(Status::Failing, why),
+    pub fn check(&self) -> Result<String> {
+        let polls = lock(&self.polls);
+        let is_recent = |time: Option<Instant>| time.is_some_and(|time| time.elapsed() < RECENT);
+        if let Some(fault) = &polls.fault {
+            bail!("{fault}");
+        } else if is_recent(polls.met_other_poller) {
+            bail!(Fault::OtherPoller);
+        } else if !is_recent(polls.succeeded) {
+            bail!("no recent poll has succeeded");
+        } else if let Some(why) = lock(&self.held_up).values().next() {
+            bail!("a reply cannot be delivered: {why}");
         }
+        let unpaired =
+            self.owners.pairing_code().map(|_| "; no owner yet: see the link in the log");
+        Ok(format!("polling{}", unpaired.unwrap_or_default()))
     }
 
     /// An offset is sent only to acknowledge the batch just stored, and none is kept. So an update
@@ -142,66 +102,72 @@ impl Telegram {
     async fn poll(&self) {
         let (mut offset, mut failures, mut is_proven) = (None, 0, false);
         loop {
-            let mut request = self
-                .bot
-                .get_updates()
-                .allowed_updates([AllowedUpdate::Message, AllowedUpdate::CallbackQuery]);
-            request.offset = offset;
-            // A poll that returns at once shows sooner that the connection works.
-            request.timeout = Some(if is_proven { POLL_SECONDS } else { 0 });
-            let polled = match within(POLL_TIMEOUT, request).await {
-                Ok(updates) => self.take_all(updates, &mut offset).await,
+            let request = GetUpdates {
+                offset,
+                limit: None,
+                // A poll that returns at once shows sooner that the connection works.
+                timeout: Some(if is_proven { POLL_SECONDS } else { 0 }),
+                allowed_updates: Some(vec![AllowedUpdate::Message, AllowedUpdate::CallbackQuery]),
+            };
+            let polled = match api::call(&self.bot, request, POLL_TIMEOUT).await {
+                Ok(updates) => self.take_all(&updates, &mut offset).await,
                 Err(fault) => Err(fault),
             };
+            self.note_poll(&polled);
             is_proven = polled.is_ok();
-            let now = polled.as_ref().map(|()| Instant::now()).map_err(ToString::to_string);
-            let before = std::mem::replace(&mut *lock(&self.last_poll), now.clone());
-            match polled {
-                Ok(()) if failures > 0 => tracing::debug!("Telegram: polling again"),
-                Ok(()) => {}
-                Err(fault) => {
-                    if before != now {
-                        tracing::warn!("Telegram: {fault}; trying again");
-                    }
-                    sleep(fault.pause(failures)).await;
-                }
+            if let Err(fault) = polled {
+                sleep(fault.pause(failures)).await;
             }
             failures = if is_proven { 0 } else { failures + 1 };
         }
     }
 
-    async fn take_all(&self, updates: Vec<Update>, offset: &mut Option<i32>) -> Result<(), Fault> {
+    async fn take_all(&self, updates: &Value, offset: &mut Option<i32>) -> Result<(), Fault> {
         *offset = None;
-        for update in updates {
-            let next = update.id.as_offset();
-            self.take(update).await.map_err(|error| {
-                Fault::Passing(format!("a message cannot be stored: {error:#}"))
-            })?;
-            *offset = Some(next);
+        for update in updates.as_array().into_iter().flatten() {
+            let not_stored =
+                |error| Fault::Passing(format!("a message cannot be stored: {error:#}"));
+            self.take(update).await.map_err(not_stored)?;
+            *offset = update["update_id"].as_i64().and_then(|id| (id + 1).try_into().ok());
         }
         Ok(())
+    }
+
+    fn note_poll(&self, polled: &Result<(), Fault>) {
+        let (mut polls, now) = (lock(&self.polls), Some(Instant::now()));
+        let fault = polled.as_ref().err().map(ToString::to_string);
+        if let Some(new) = fault.as_ref().filter(|_| fault != polls.fault) {
+            tracing::warn!("Telegram: {new}; trying again");
+        }
+        polls.fault = fault;
+        match polled {
+            Ok(()) => polls.succeeded = now,
+            Err(Fault::OtherPoller) => polls.met_other_poller = now,
+            Err(_) => {}
+        }
     }
 
     /// Prints the pairing link if there is no owner, and sets the command menu.
     async fn introduce(&self) {
         let mut failures = 0;
         let me = loop {
-            match within(REQUEST_TIMEOUT, self.bot.get_me()).await {
+            match api::call(&self.bot, GetMe::new(), REQUEST_TIMEOUT).await {
                 Ok(me) => break me,
                 Err(fault) => sleep(fault.pause(failures)).await,
             }
             failures += 1;
         };
-        let name = me.user.username.unwrap_or_default();
+        let name = me["username"].as_str().unwrap_or_default();
         match self.owners.pairing_code() {
             // Not through the log's filter: without this line the owner has no way in.
             Some(code) => eprintln!(
-                "This bot has no owner. Open this link to become it; it works once:\n  https://t.me/{name}?start={code}"
+                "This bot has no owner. Open this link to become it; it works once:\n  \
+                 https://t.me/{name}?start={code}"
             ),
             None => tracing::info!("Telegram: answering as @{name}"),
         }
         let menu = Command::MENU.map(|(name, _, purpose)| BotCommand::new(name, purpose));
-        if let Err(fault) = within(REQUEST_TIMEOUT, self.bot.set_my_commands(menu)).await {
+        if let Err(fault) = api::call(&self.bot, SetMyCommands::new(menu), REQUEST_TIMEOUT).await {
             tracing::warn!("Telegram: the command menu was not set: {fault}");
         }
     }

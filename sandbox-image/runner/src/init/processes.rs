@@ -14,7 +14,7 @@ use steward_runner::call::{Language, Report};
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{self, SignalKind};
 
-use crate::RUN_DIR;
+use super::RUN_DIR;
 
 const EVERY_PROCESS: Pid = Pid::from_raw(-1);
 
@@ -54,10 +54,6 @@ impl Processes {
         std::fs::write(&path, source)?;
         let (printed, into_pipe) = io::pipe()?;
         let mut command = Command::new(program);
-        if language == Language::Python {
-            // Modules in the working directory can be imported, as under `python3 -c`.
-            command.env("PYTHONPATH", std::env::current_dir()?);
-        }
         command.arg(path).stdin(Stdio::null()).stdout(into_pipe.try_clone()?).stderr(into_pipe);
         let pid = command.spawn()?.id();
         // When memory runs out the command should die, not its reporter. It may be gone already.

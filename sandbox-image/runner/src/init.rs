@@ -1,0 +1,78 @@
+//! Waits, runs one command, reports, and exits when Steward closes its stdin.
+
+mod no_setuid;
+mod processes;
+
+use std::io;
+use std::os::fd::AsFd;
+
+use bytes::BytesMut;
+use steward_runner::call::{PROTOCOL, Purpose};
+use steward_runner::mux::{Mux, Sender, Side};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+
+/// A tmpfs. The image's `/etc/passwd` and `/etc/group` are links into it.
+const RUN_DIR: &str = "/run/steward";
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn serve() -> io::Result<()> {
+    // Anywhere else, "kill every other process" would mean the owner's own.
+    if std::process::id() != 1 {
+        return Err(io::Error::other("this program runs only as PID 1 of a container"));
+    }
+    // Keeps commands, which run as the same user, away from this process's stream and memory.
+    nix::sys::prctl::set_dumpable(false)?;
+    no_setuid::enforce()?;
+    name_the_user()?;
+
+    let stdin = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
+    let stdout = pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?;
+    let (mut mux, pump) = Mux::new(Side::Runner, stdin, stdout);
+    tokio::select! {
+        result = pump => result,
+        Err(error) = run_one_call(&mut mux) => Err(error),
+    }
+}
+
+/// git, ssh and Python look their user up, and the id is known only now.
+fn name_the_user() -> io::Result<()> {
+    let (uid, gid) = (nix::unistd::getuid(), nix::unistd::getgid());
+    let own_lines = [
+        ("passwd", format!("steward:x:{uid}:{gid}:Steward:/home/steward:/bin/bash\n")),
+        ("group", format!("steward:x:{gid}:\n")),
+    ];
+    for (file, own_line) in own_lines {
+        let others = std::fs::read_to_string(format!("/etc/{file}.image"))?;
+        std::fs::write(format!("{RUN_DIR}/{file}"), own_line + &others)?;
+    }
+    Ok(())
+}
+
+async fn run_one_call(mux: &mut Mux) -> io::Result<()> {
+    let mut processes = processes::Processes::prepare()?;
+    let output = mux.open(Purpose::Output { protocol: PROTOCOL })?.sender;
+    let Some((Purpose::Command { language }, mut command)) =
+        processes.warm_up_during(mux.accept()).await
+    else {
+        return Err(io::Error::other("expected a command"));
+    };
+    let source = command.receiver.read_to_end(usize::MAX).await?;
+    let printed = processes.start(language, &source)?;
+
+    let stop = async { while !matches!(mux.accept().await, Some((Purpose::Stop, _)) | None) {} };
+    let (report, forwarded) = tokio::join!(processes.finish(stop), forward(printed, output));
+    forwarded?;
+    command.sender.send(serde_json::to_vec(&report?)?.into()).await
+}
+
+async fn forward(mut printed: pipe::Receiver, mut output: Sender) -> io::Result<()> {
+    let mut buffer = BytesMut::new();
+    loop {
+        buffer.reserve(64 * 1024);
+        if printed.read_buf(&mut buffer).await? == 0 {
+            return Ok(());
+        }
+        output.send(buffer.split().freeze()).await?;
+    }
+}

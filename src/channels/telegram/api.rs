@@ -1,0 +1,89 @@
+//! Sending one Bot API request, and what its failure means.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+use teloxide::requests::{JsonRequest, Payload};
+use teloxide::{ApiError, Bot, RequestError};
+
+use crate::config::scrub;
+use crate::{net, text};
+
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// For the largest upload on a slow line.
+pub const UPLOAD_TIMEOUT: Duration = Duration::from_mins(10);
+
+/// In words that hold no token.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("Telegram asks for a pause of {} s", .0.as_secs())]
+    TooFast(Duration),
+    #[error("409 Conflict: another program is polling with this bot token")]
+    OtherPoller,
+    /// Sending the same again cannot work.
+    #[error("Telegram refused: {0}")]
+    Rejected(String),
+    #[error("{0}")]
+    Passing(String),
+}
+
+impl From<RequestError> for Fault {
+    fn from(error: RequestError) -> Self {
+        use ApiError::{BotBlocked, CantInitiateConversation, ChatNotFound};
+        let safe = |text: String| text::shorten(&scrub(&text), 300).into_owned();
+        Self::Passing(match error {
+            RequestError::RetryAfter(seconds) => return Self::TooFast(seconds.duration()),
+            RequestError::Api(ApiError::TerminatedByOtherGetUpdates) => return Self::OtherPoller,
+            RequestError::Api(ApiError::InvalidToken) => {
+                "Telegram does not accept the bot token; check TELEGRAM_BOT_TOKEN".into()
+            }
+            // teloxide drops the status code, so the description is all there is to go by.
+            RequestError::Api(ApiError::Unknown(said)) if !said.starts_with("Bad Request") => {
+                safe(format!("Telegram answered: {said}"))
+            }
+            RequestError::Api(error @ (BotBlocked | ChatNotFound | CantInitiateConversation)) => {
+                safe(error.to_string())
+            }
+            RequestError::Api(error) => return Self::Rejected(safe(error.to_string())),
+            RequestError::InvalidJson { .. } => "Telegram's answer was not Bot API JSON".into(),
+            other => safe(format!("Telegram cannot be reached: {}", net::cause(&other))),
+        })
+    }
+}
+
+impl Fault {
+    /// How long to wait after this many failures in a row.
+    pub fn pause(&self, failures: u32) -> Duration {
+        match self {
+            Self::TooFast(asked) => *asked,
+            _ => Duration::from_millis(250 << failures.min(7)),
+        }
+    }
+}
+
+/// Leaves the result as JSON. teloxide's own types turn a message with anything newer than they
+/// know into an empty one, and a delivered reply into an error.
+#[derive(Serialize)]
+#[serde(transparent)]
+struct Lenient<P>(P);
+
+impl<P: Payload> Payload for Lenient<P> {
+    type Output = Value;
+    const NAME: &'static str = P::NAME;
+}
+
+pub async fn call<P>(bot: &Bot, payload: P, limit: Duration) -> Result<Value, Fault>
+where
+    P: Payload + Serialize + 'static,
+{
+    within(limit, JsonRequest::new(bot.clone(), Lenient(payload))).await
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    request: impl IntoFuture<Output = Result<T, RequestError>>,
+) -> Result<T, Fault> {
+    let silent = |_| Fault::Passing(format!("Telegram was silent for {} s", limit.as_secs()));
+    Ok(tokio::time::timeout(limit, request).await.map_err(silent)??)
+}
