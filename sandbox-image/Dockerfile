@@ -26,5 +26,7 @@ RUN mkdir -p /run/steward /home/steward /workspace /folders /skills \
     done
 COPY --from=build /steward-runner /usr/local/bin/steward-runner
 ENV HOME=/home/steward USER=steward LANG=C.UTF-8 PYTHONUNBUFFERED=1
+# Root has no powers here, so tar must not try to restore owners for it.
+ENV TAR_OPTIONS="--no-same-owner --no-same-permissions"
 WORKDIR /workspace
 ENTRYPOINT ["/usr/local/bin/steward-runner"]

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::transcript::{OUTCOME_UNKNOWN, OpenCall, Transcript};
+use super::transcript::{OpenCall, Transcript, earlier_effect};
 use super::{Agent, prompt};
 use crate::gate::{Origin, RunTally, outside};
-use crate::model::{Completion, ErrorKind, Message, ModelError, Prompt, Reply, Usage};
+use crate::model::{Completion, ErrorKind, Message, ModelError, Prompt, Usage};
 use crate::protocol::{Event, ReplyKind, Verdict};
 use crate::store::{Outcome, Store, Tx};
 use crate::text;
@@ -100,13 +100,12 @@ impl<'a> Run<'a> {
             (Usage::default(), |progress| store.show_progress(conversation, progress));
         let result = agent.model.complete(&prompt, &mut spent, show).await;
         store.tx(|tx| tx.add_usage(&today, conversation, spent))?;
-        match (result, self.aside.take()) {
-            // Some models give their answer beside a call, and then have nothing to add.
-            (Err(error), Some(text)) if error.kind == ErrorKind::Empty => {
-                Ok(Completion { reply: Reply { text, ..<_>::default() }, cut_off: None })
-            }
-            (result, _) => Ok(result.map_err(Halt::Model)?),
+        // Some models give their answer beside a call, and then have nothing to add.
+        let is_empty = result.as_ref().is_err_and(|error| error.kind == ErrorKind::Empty);
+        if let Some(text) = self.aside.take().filter(|_| is_empty) {
+            store.tx(|tx| tx.enqueue(conversation, Event::reply(ReplyKind::Interim, text)))?;
         }
+        Ok(result.map_err(Halt::Model)?)
     }
 
     fn record(&mut self, tx: &Tx, Completion { reply, cut_off }: Completion) -> Result<()> {
@@ -157,10 +156,7 @@ impl<'a> Run<'a> {
             // The model chose this call before the owner's latest word, which may be "wait".
             let is_overtaken =
                 tx.has_new_messages(self.conversation)? && tx.questions_of_step(step)?.is_empty();
-            Ok(match tx.step_took_effect(step)? {
-                true => Some(Output::failure(OUTCOME_UNKNOWN)),
-                false => is_overtaken.then(|| Output::note(OVERTAKEN)),
-            })
+            Ok(earlier_effect(tx, step)?.or(is_overtaken.then(|| Output::note(OVERTAKEN))))
         })?;
         if let Some(output) = settled {
             return Ok(output);

@@ -12,7 +12,9 @@ use crate::store::{Outcome, Tx};
 use crate::tools::Output;
 
 const INTERRUPTED: &str = "Not run: interrupted.";
-pub const OUTCOME_UNKNOWN: &str = "Outcome unknown: this was interrupted after it had started, and \
+const RESULT_LOST: &str =
+    "This ran to its end, but was interrupted before its result was kept. Do not repeat it.";
+const OUTCOME_UNKNOWN: &str = "Outcome unknown: this was interrupted after it had started, and \
     may have taken effect. It was not run again. Check before you repeat it, and tell the owner.";
 
 pub struct Transcript<'a> {
@@ -87,8 +89,8 @@ impl<'a> Transcript<'a> {
     pub fn close_open_calls(&mut self, tx: &Tx) -> Result<()> {
         while let Some(OpenCall { step, call }) = self.open_call() {
             tx.record_outcome(&step, Outcome::Unknown)?;
-            let result = if tx.step_took_effect(&step)? { OUTCOME_UNKNOWN } else { INTERRUPTED };
-            self.add_result(tx, call.id, Output::failure(result))?;
+            let result = earlier_effect(tx, &step)?.unwrap_or_else(|| Output::failure(INTERRUPTED));
+            self.add_result(tx, call.id, result)?;
         }
         Ok(())
     }
@@ -99,4 +101,12 @@ impl<'a> Transcript<'a> {
         self.append(tx, Message::User { context: format!("[{note}]"), words: String::new() })?;
         tx.close_taken_messages(self.conversation)
     }
+}
+
+/// The result for a call that must not run again, because an interrupted try at it got too far.
+pub fn earlier_effect(tx: &Tx, step: &str) -> Result<Option<Output>> {
+    let outcomes = tx.effects_of_step(step)?;
+    let all_ended = outcomes.iter().all(|outcome| outcome == Outcome::Done.as_str());
+    Ok((!outcomes.is_empty())
+        .then(|| Output::failure(if all_ended { RESULT_LOST } else { OUTCOME_UNKNOWN })))
 }

@@ -106,12 +106,11 @@ async fn serve(client: &mut Connection, gateway: &Gateway, health: HealthSource)
         }
         Some(ToCore::Join { name }) => {
             let conversation = format!("terminal:{name}");
-            let mut feed = gateway.attach(&conversation)?.with_context(|| {
-                format!("the conversation `{name}` is open in another terminal; pick another with --conversation")
-            })?;
+            // The newest terminal wins: `docker exec` leaves the old one running when its window closes.
+            let mut feed = gateway.attach(&conversation)?;
             let result = converse(client, gateway, &conversation, &mut feed).await;
             // As with any program, closing the terminal ends the work.
-            if gateway.is_busy(&conversation)? {
+            if !feed.is_closed() && gateway.is_busy(&conversation)? {
                 gateway.submit(&conversation, None, Request::Command(Command::Stop)).await?;
                 while let Ok(unseen) = feed.try_recv() {
                     if !matches!(unseen.event, Event::File { .. }) {
@@ -146,7 +145,8 @@ async fn converse(
                 }
                 _ => return Ok(()),
             },
-            Some(delivery) = feed.recv() => {
+            delivery = feed.recv() => {
+                let delivery = delivery.context("this conversation was opened in another terminal")?;
                 client.send(&FromCore::Event(delivery.event.clone())).await?;
                 // A terminal keeps no history, so a question stays due until it is settled.
                 if !matches!(delivery.event, Event::Question(_)) {

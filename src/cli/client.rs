@@ -37,7 +37,13 @@ impl Client {
     }
 
     pub async fn send(&mut self, message: ToCore) -> Result<()> {
-        self.connection.send(&message).await.or_else(|_| bail!("Steward has stopped"))
+        if self.connection.send(&message).await.is_err() {
+            // The core may have said why before it hung up.
+            loop {
+                self.receive().await?;
+            }
+        }
+        Ok(())
     }
 
     /// Safe to cancel.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{ErrorKind, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -61,12 +61,16 @@ impl Home {
 
     pub fn create_missing(&self) -> Result<()> {
         let create = || -> std::io::Result<()> {
-            DirBuilder::new().recursive(true).mode(0o700).create(self.outgoing())?;
-            for folder in ["memory", "skills", "agents", "workspace"] {
-                fs::create_dir_all(self.join(folder))?;
+            for private in [self.outgoing(), self.join("memory"), self.join("workspace")] {
+                DirBuilder::new().recursive(true).mode(0o700).create(private)?;
+            }
+            // Commands may run as another user than Steward, and read these.
+            for shared in ["skills", "agents"] {
+                fs::create_dir_all(self.join(shared))?;
             }
             for (name, content) in FIRST_FILES {
-                match File::create_new(self.join(name)) {
+                match File::options().write(true).create_new(true).mode(0o600).open(self.join(name))
+                {
                     Ok(mut file) => file.write_all(content.as_bytes())?,
                     Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                     Err(error) => return Err(error),

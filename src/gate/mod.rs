@@ -100,6 +100,11 @@ impl Gate {
         let action = arguments.describe();
         let nth = origin.actions.fetch_add(1, Ordering::Relaxed);
         let mut judged = self.judge(&action, origin)?;
+        // A question from before a restart stands, even if the action would now need none.
+        let asked = self.store.tx(|tx| tx.questions_of_step(&origin.step))?;
+        if asked.iter().any(|asked| asked.nth == nth) {
+            judged.ruling.decision = judged.ruling.decision.max(Decision::Confirm);
+        }
         let mut verdict = None;
         if judged.ruling.decision == Decision::Confirm {
             // The row is there while the question waits, and stays if the run is stopped meanwhile.

@@ -5,10 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::{Action, Origin};
-use crate::protocol::{Incoming, Question, Verdict, yes_or_no};
+use crate::protocol::{Event, Incoming, Question, ReplyKind, Verdict, yes_or_no};
 use crate::store::{Store, StoredQuestion, Tx};
 use crate::text::{random_id, reveal_invisible};
 
+const NOT_AN_ANSWER: &str =
+    "I cannot tell that this yes is for the open question. Please answer it again.";
 const PATIENCE_SECONDS: i64 = 24 * 60 * 60;
 
 /// After a restart the same action of the same step finds the same question, so its buttons still work.
@@ -67,9 +69,17 @@ pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Resul
         *shown.end() < sent && message.reply_to.map_or(open.len() == 1, |to| shown.contains(&to))
     };
     let seen = open.iter().find(was_seen);
-    if let Some((asked, yes)) = seen.zip(yes_or_no(&message.text).filter(|_| is_only_words)) {
-        tx.settle(asked, if yes { Verdict::Yes } else { Verdict::No })?;
-        return Ok(true);
+    match (seen, yes_or_no(&message.text).filter(|_| is_only_words)) {
+        (Some(asked), Some(yes)) => {
+            tx.settle(asked, if yes { Verdict::Yes } else { Verdict::No })?;
+            return Ok(true);
+        }
+        // It cannot approve what the owner may not have seen, but it is no reason to decline either.
+        (None, Some(true)) if !open.is_empty() => {
+            tx.enqueue(conversation, Event::reply(ReplyKind::Notice, NOT_AN_ANSWER))?;
+            return Ok(true);
+        }
+        _ => {}
     }
     open.iter().try_for_each(|asked| tx.settle(asked, Verdict::Passed))?;
     Ok(false)

@@ -48,13 +48,13 @@ impl Gateway {
     }
 
     /// Gives a channel the events of its conversations, and resumes their unfinished runs.
-    /// `None` if another channel has them.
-    pub fn attach(&self, scope: &str) -> Result<Option<Feed>> {
-        let Some((feed, unanswered)) = self.store().listen(scope)? else { return Ok(None) };
+    /// Whoever had them before loses them.
+    pub fn attach(&self, scope: &str) -> Result<Feed> {
+        let (feed, unanswered) = self.store().listen(scope)?;
         for conversation in unanswered {
             self.wake(&conversation);
         }
-        Ok(Some(feed))
+        Ok(feed)
     }
 
     /// Once this returns, the request is on disk and the channel may acknowledge it. A request

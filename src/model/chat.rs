@@ -223,10 +223,12 @@ async fn send(
 
 fn unreachable(error: &reqwest::Error, config: &ModelConfig) -> ModelError {
     let (server, cause) = (config.base_url.as_str(), net::cause(error));
-    ModelError::new(
-        ErrorKind::Unreachable,
-        format!("The model's server at {server} does not answer: {cause}."),
-    )
+    let mut message = format!("The model's server at {server} does not answer: {cause}.");
+    let is_loopback = matches!(config.base_url.url().host_str(), Some("localhost" | "127.0.0.1"));
+    if is_loopback && std::path::Path::new("/.dockerenv").exists() {
+        message += " From inside a container, the host is host.docker.internal.";
+    }
+    ModelError::new(ErrorKind::Unreachable, message)
 }
 
 async fn refusal(mut response: reqwest::Response, config: &ModelConfig) -> ModelError {

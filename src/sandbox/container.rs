@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bollard::container::LogOutput;
-use bollard::query_parameters::AttachContainerOptions;
+use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use steward_runner::call::{Language, PROTOCOL, Purpose, Report};
@@ -53,8 +53,9 @@ impl Container {
         let fingerprint = Fingerprint::now(shared, &engine).await?;
         let spec = spec::container(shared, &engine, &fingerprint)?;
         let docker = &engine.docker;
+        let name = Some(format!("steward-sandbox-{}", text::random_id(6)));
         let id = docker
-            .create_container(None, spec)
+            .create_container(Some(CreateContainerOptions { name, ..<_>::default() }), spec)
             .await
             .context("Docker did not create a container")?
             .id;

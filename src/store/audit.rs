@@ -68,11 +68,11 @@ impl Tx<'_> {
         self.run("UPDATE audit SET outcome = 'unknown' WHERE outcome = 'started'", []).map(drop)
     }
 
-    /// Whether the step began something that must not happen twice.
-    pub fn step_took_effect(&self, step: &str) -> Result<bool> {
-        let sql = "SELECT 1 FROM audit WHERE step = ? AND outcome != 'not_run'
+    /// The outcomes of what the step began that must not happen twice.
+    pub fn effects_of_step(&self, step: &str) -> Result<Vec<String>> {
+        let sql = "SELECT outcome FROM audit WHERE step = ? AND outcome != 'not_run'
                    AND (tier != 'read_only' OR decision = 'approved')";
-        Ok(self.one(sql, [step], first::<i64>)?.is_some())
+        self.all(sql, [step], first)
     }
 
     /// Whether the latest attempt at this action was cut off, so that it may have happened.

@@ -42,14 +42,11 @@ impl Listeners {
 
 impl Store {
     /// Every undelivered event in `scope`, then each new one, and the conversations there that
-    /// have unanswered messages. `None` if the scope already has a listener.
-    pub fn listen(&self, scope: &str) -> Result<Option<(Feed, Vec<String>)>> {
+    /// have unanswered messages. The feed of the scope's earlier listener ends.
+    pub fn listen(&self, scope: &str) -> Result<(Feed, Vec<String>)> {
         self.tx(|tx| {
             let mut listeners = lock(&self.0.listeners.0);
-            listeners.retain(|(_, feed)| !feed.is_closed());
-            if listeners.iter().any(|(taken, _)| taken == scope) {
-                return Ok(None);
-            }
+            listeners.retain(|(taken, feed)| taken != scope && !feed.is_closed());
             let (sender, feed) = mpsc::unbounded_channel();
             let waiting =
                 tx.all("SELECT id, conversation, event FROM outbox ORDER BY id", [], |row| {
@@ -64,7 +61,7 @@ impl Store {
             listeners.push((scope.into(), sender));
             let mut unanswered = tx.conversations_with_unanswered()?;
             unanswered.retain(|conversation| covers(scope, conversation));
-            Ok(Some((feed, unanswered)))
+            Ok((feed, unanswered))
         })
     }
 

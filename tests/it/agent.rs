@@ -185,6 +185,7 @@ fn an_answer_given_beside_a_call_reaches_the_owner() {
         3
     ]));
     assert_eq!(steward.telegram.exchange("how long?"), "Twenty minutes.");
+    assert_has(&steward.telegram.next().text, "empty reply");
 
     let failing = json!({"content": "Done!", "tool_calls": [{"function": {"name": "nothing"}}]});
     steward.model.will([Turn::Deltas(vec![failing])].into_iter().chain(vec![

@@ -69,16 +69,9 @@ fn typed_answers_reach_two_questions_of_one_run() {
 fn anything_but_a_plain_answer_declines_and_goes_to_the_model() {
     let steward = Steward::new().serving();
     let phone = &steward.telegram;
-    phone.write("/ping");
-    let other_message = phone.next();
-    let written_too_early = phone.next_message_id();
     let forwarded = json!({"text": "yes", "forward_origin": {"type": "hidden_user", "date": 1, "sender_user_name": "x"}});
-    let answers: [&dyn Fn(); 4] = [
-        &|| phone.write("yes, but make it shorter"),
-        &|| phone.write_as(OWNER, json!({"text": "yes", "message_id": written_too_early})),
-        &|| phone.reply_to(&other_message, "yes"),
-        &|| phone.write_as(OWNER, forwarded.clone()),
-    ];
+    let answers: [&dyn Fn(); 2] =
+        [&|| phone.write("yes, but make it shorter"), &|| phone.write_as(OWNER, forwarded.clone())];
     for answer in answers {
         steward.model.will([
             calls(&[post(&steward, "/first", "1"), post(&steward, "/second", "2")]),
@@ -93,6 +86,22 @@ fn anything_but_a_plain_answer_declines_and_goes_to_the_model() {
         &steward.model.latest().last("user"),
         "source=\"forwarded by the owner\">\nyes\n</outside-",
     );
+    assert!(steward.site.hits().is_empty());
+}
+
+#[test]
+fn a_yes_that_came_before_the_question_or_replies_to_something_else_approves_nothing() {
+    let steward = Steward::new().serving();
+    let phone = &steward.telegram;
+    phone.write("/ping");
+    let (other_message, written_too_early) = (phone.next(), phone.next_message_id());
+    raise_question(&steward, "/");
+    phone.write_as(OWNER, json!({"text": "yes", "message_id": written_too_early}));
+    phone.reply_to(&other_message, "yes");
+    for _ in 0..2 {
+        assert_has(&phone.next().text, "answer it again");
+    }
+    assert_eq!(phone.exchange("no"), "done");
     assert!(steward.site.hits().is_empty());
 }
 

@@ -72,6 +72,17 @@ fn an_action_that_was_cut_off_is_not_repeated_without_a_yes_whatever_policy_allo
 }
 
 #[test]
+fn a_question_stands_after_a_restart_even_if_policy_would_no_longer_ask() {
+    let mut steward = Steward::new().serving();
+    let question = raise_question(&steward, "/");
+    steward.policy("rules: [{action: http.post, decision: allow}]");
+    steward.crash_and_restart();
+    steward.telegram.press(OWNER, &question, "No");
+    while steward.telegram.next().text != "done" {}
+    assert!(steward.site.hits().is_empty());
+}
+
+#[test]
 fn a_yes_is_spent_even_on_a_read() {
     let mut steward = Steward::new();
     steward.policy("rules: [{action: http.get, decision: confirm}]");

@@ -238,7 +238,7 @@ fn new_files_belong_to_the_folders_owner() {
             &[
                 ("write_file", json!({"path": "/folders/notes/a/by-tool", "content": "x"})),
                 ("write_file", json!({"path": "b/by-tool", "content": "x"})),
-                ("run_shell", json!({"command": "set -e; echo >> b/by-tool; cd /folders/notes/a; git init -q; git add .; git commit -qm x"})),
+                ("run_shell", json!({"command": "set -e; echo >> b/by-tool; tar c --owner 501 b | tar x -C /tmp; cd /folders/notes/a; git init -q; git add .; git commit -qm x"})),
             ],
         );
         assert_has(&results[2], "Exit code 0.");

@@ -106,7 +106,6 @@ fn commands_share_a_core_that_one_of_them_started() {
     steward.model.will([say("one").held(), say("two").held()]);
     let first = steward.spawn(&["ask", "-c", "a", "first"]);
     steward.model.request(0);
-    assert_has(&steward.run(&["ask", "-c", "a", "again"]).err, "open in another terminal");
     let second = steward.spawn(&["ask", "second"]);
     steward.model.request(1);
     steward.model.release();
@@ -130,4 +129,16 @@ fn an_interrupt_or_a_closed_terminal_stops_the_run() {
         wait_for("an idle conversation", || is_idle().then_some(()));
         assert_eq!(steward.model.count(), 1);
     }
+}
+
+#[test]
+fn a_new_terminal_takes_over_a_conversation_with_its_open_question() {
+    let steward = Steward::new().serving();
+    steward.model.will([calls(&[post(&steward, "/", "x")]), say("done")]);
+    let mut old = Terminal::open(&steward);
+    old.after("> ").press("post it\r").after("yes or no> ");
+    Terminal::open(&steward).after("yes or no> ").press("yes\r").after("done").leave();
+    old.press("yes\r").after("opened in another terminal");
+    assert!(!old.child.wait().unwrap().success());
+    assert_eq!(steward.site.lines(), ["POST /"]);
 }

@@ -1,5 +1,7 @@
 //! Renders Markdown with the few styles that Telegram has. Nothing of the source passes as markup.
 
+use std::collections::HashSet;
+
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use url::Url;
 
@@ -10,19 +12,48 @@ const MAX_INDENT: usize = 6;
 const MAX_LINK_BYTES: usize = 2000;
 
 pub fn render(markdown: &str) -> Vec<Span> {
-    let mut renderer = Renderer::default();
-    let options =
+    let mut options =
         Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
-    Parser::new_ext(markdown, options).for_each(|event| renderer.take(event));
-    // Some Markdown, such as a lone link definition, renders to nothing.
+    options.set(Options::ENABLE_TABLES, !has_surplus_cells(markdown, options));
+    let (mut renderer, mut parser) = (Renderer::default(), Parser::new_ext(markdown, options));
+    parser.by_ref().for_each(|event| renderer.take(event));
+
+    // A line such as `[Total]: 42` parses as the definition of a link that nothing uses.
+    let definitions = parser.reference_definitions().iter().map(|(_, definition)| definition);
+    let mut unused: Vec<_> =
+        definitions.filter(|definition| !renderer.targets.contains(&*definition.dest)).collect();
+    unused.sort_by_key(|definition| definition.span.start);
+    for definition in unused {
+        renderer.owe_breaks(1);
+        renderer.write(&markdown[definition.span.clone()], None);
+    }
+    // Some Markdown, such as an empty code block, renders to nothing.
     if renderer.spans.iter().all(|span| span.text.trim().is_empty()) {
         return vec![Span::new(markdown, [])];
     }
     renderer.spans
 }
 
+/// A table would drop the cells beyond its header's, as when a cell holds a shell pipe.
+fn has_surplus_cells(markdown: &str, options: Options) -> bool {
+    let mut cells_end = 0;
+    Parser::new_ext(markdown, options).into_offset_iter().any(|(event, source)| match event {
+        Event::End(TagEnd::TableCell) => {
+            cells_end = source.end;
+            false
+        }
+        Event::End(TagEnd::TableRow) => {
+            let rest = markdown.get(cells_end..source.end).unwrap_or_default();
+            rest.contains(|c: char| c != '|' && !c.is_whitespace())
+        }
+        _ => false,
+    })
+}
+
 #[derive(Default)]
 struct Renderer {
+    /// Of every link so far.
+    targets: HashSet<String>,
     spans: Vec<Span>,
     /// The styles in force, each once: Telegram does not nest a style in itself.
     styles: Vec<Style>,
@@ -117,6 +148,7 @@ impl Renderer {
                         && url.as_str().len() <= MAX_LINK_BYTES
                         && !is_in_link
                 });
+                self.targets.insert(dest_url.to_string());
                 closing.target = Some(dest_url.into_string());
                 link.map(|url| Style::Link(url.into()))
             }
@@ -285,6 +317,8 @@ mod tests {
             ("|k|v|\n|-|-|\n|a|1|\n|b|2|", "<b>k · v</b>\na: 1\nb: 2"),
             ("|n|x|y|\n|-|-|-|\n|a|1|2|", "<b>n · x · y</b>\n\n<b>a</b>\nx: 1\ny: 2"),
             ("```a\" b\nc", "a&quot; b\n<pre>c</pre>"),
+            ("|a|b|\n|-|-|\n|1|x|y|", "|a|b|\n|-|-|\n|1|x|y|"),
+            ("Sum:\n\n[Total]: 42", "Sum:\n\n[Total]: 42"),
             ("[only]: /definition", "[only]: /definition"),
         ] {
             assert_eq!(to_html(&render(markdown)), html, "{markdown:?}");

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde_json::Value;
 use teloxide::payloads::{GetMe, GetUpdates, SetMyCommands};
 use teloxide::prelude::*;
@@ -55,6 +55,17 @@ struct Polls {
     met_other_poller: Option<Instant>,
 }
 
+/// Waits out a full disk. Only the record is tried again, never the sending that it records.
+async fn stored<T>(record: impl Fn() -> Result<T>) -> T {
+    loop {
+        match record() {
+            Ok(value) => return value,
+            Err(error) => tracing::error!("Telegram: the outbox cannot be updated: {error:#}"),
+        }
+        sleep(Duration::from_secs(10)).await;
+    }
+}
+
 impl Telegram {
     pub fn new(token: &Secret, config: &TelegramConfig, gateway: Gateway) -> Result<Self> {
         let settings = teloxide::net::default_reqwest_settings().timeout(UPLOAD_TIMEOUT);
@@ -73,7 +84,7 @@ impl Telegram {
 
     /// Runs until it is dropped.
     pub async fn run(self: Arc<Self>) -> Result<()> {
-        let feed = self.gateway.attach(&self.scope)?.context("Telegram is attached twice")?;
+        let feed = self.gateway.attach(&self.scope)?;
         tokio::select! {
             ended = outgoing::deliver(self.clone(), feed) => ended,
             _ = async { tokio::join!(self.poll(), self.introduce()) } => Ok(()),

@@ -2,18 +2,17 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use teloxide::types::{InputFile, UserId};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::line::Line;
 use super::parts::{self, Span};
 use super::progress::ProgressNote;
-use super::{Telegram, markdown, question};
+use super::{Telegram, markdown, question, stored};
 use crate::protocol::{Event, Progress, ReplyKind};
 use crate::store::{Delivery, Feed};
 
@@ -53,25 +52,20 @@ async fn serve_chat(mut line: Line, mut progress: ProgressNote, mut events: Feed
         let progress_due = sleep_until(due.unwrap_or_else(Instant::now));
         tokio::select! {
             biased;
-            Some(delivery) = events.recv() => {
-                while let Err(error) = show(&delivery, &mut line, &mut progress).await {
-                    tracing::error!("Telegram: the outbox cannot be updated: {error:#}");
-                    sleep(Duration::from_secs(30)).await;
-                }
-            }
+            Some(delivery) = events.recv() => show(&delivery, &mut line, &mut progress).await,
             () = progress_due, if due.is_some() => progress.update(&mut line).await,
             else => return,
         }
     }
 }
 
-async fn show(delivery: &Delivery, line: &mut Line, progress: &mut ProgressNote) -> Result<()> {
+async fn show(delivery: &Delivery, line: &mut Line, progress: &mut ProgressNote) {
     if let Event::Progress(news) = &delivery.event {
         progress.hear(news);
     }
     let gateway = line.telegram.gateway.clone();
-    let Some(id) = delivery.id else { return Ok(()) };
-    let Some(already_sent) = gateway.store().tx(|tx| tx.parts_sent(id))? else { return Ok(()) };
+    let (Some(id), store) = (delivery.id, gateway.store()) else { return };
+    let Some(already_sent) = stored(|| store.tx(|tx| tx.parts_sent(id))).await else { return };
     match &delivery.event {
         Event::Reply { kind, text } => {
             let is_markdown = matches!(kind, ReplyKind::Answer | ReplyKind::Interim);
@@ -79,7 +73,7 @@ async fn show(delivery: &Delivery, line: &mut Line, progress: &mut ProgressNote)
                 if is_markdown { markdown::render(text) } else { vec![Span::new(text, [])] };
             for part in parts::split(spans).iter().skip(already_sent as usize) {
                 line.send_part(part).await;
-                gateway.store().tx(|tx| tx.note_part_sent(id))?;
+                stored(|| store.tx(|tx| tx.note_part_sent(id))).await;
             }
         }
         Event::File { name, origin, copy } => {
@@ -92,19 +86,18 @@ async fn show(delivery: &Delivery, line: &mut Line, progress: &mut ProgressNote)
                 line.say(&format!("I could not send {origin}: {why}")).await;
             }
         }
-        Event::Question(asked) => question::ask(line, asked).await?,
+        Event::Question(asked) => question::ask(line, asked).await,
         Event::Settled { question, verdict } => {
-            question::show_verdict(line, question, *verdict).await?
+            question::show_verdict(line, question, *verdict).await
         }
         Event::Progress(_) => {}
     }
-    gateway.delivered(delivery)?;
+    stored(|| gateway.delivered(delivery)).await;
     let is_over = matches!(
         delivery.event,
         Event::Question(_) | Event::Reply { kind: ReplyKind::Answer | ReplyKind::Failure, .. }
     );
-    if is_over || !gateway.is_busy(&delivery.conversation)? {
-        progress.remove(line).await?;
+    if is_over || !stored(|| gateway.is_busy(&delivery.conversation)).await {
+        progress.remove(line).await;
     }
-    Ok(())
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
 use teloxide::payloads::{DeleteMessage, SendChatAction};
 use teloxide::prelude::*;
 use teloxide::types::{ChatAction, MessageId};
@@ -82,10 +81,10 @@ impl ProgressNote {
     }
 
     /// The answer is a new message and not an edit of this one, because an edit rings no phone.
-    pub async fn remove(&mut self, line: &mut Line) -> Result<()> {
+    pub async fn remove(&mut self, line: &mut Line) {
         self.activity = None;
-        let Some(id) = self.message.take() else { return Ok(()) };
+        let Some(id) = self.message.take() else { return };
         let _ = line.send(DeleteMessage::new(line.chat, id)).await;
-        self.store.tx(|tx| tx.remove_meta(&self.key))
+        super::stored(|| self.store.tx(|tx| tx.remove_meta(&self.key))).await;
     }
 }

@@ -1,6 +1,5 @@
 //! A question in the chat: its text, its buttons and its verdict.
 
-use anyhow::Result;
 use teloxide::prelude::*;
 use teloxide::types::{
     InlineKeyboardButton, InlineKeyboardMarkup, InputFile, MessageId, ParseMode,
@@ -9,13 +8,14 @@ use teloxide::types::{
 use super::api::{self, REQUEST_TIMEOUT};
 use super::line::{Line, message_id};
 use super::parts::{self, Span, Style};
+use super::stored;
 use crate::protocol::{Question, Request, Verdict};
 use crate::text;
 
 /// Leaves room in one message for the title and the verdict.
 const LONGEST_INLINE_DETAILS: usize = 3000;
 
-pub async fn ask(line: &mut Line, question: &Question) -> Result<()> {
+pub async fn ask(line: &mut Line, question: &Question) {
     let telegram = line.telegram.clone();
     let store = telegram.gateway.store();
     let buttons = ["Yes", "No"]
@@ -40,16 +40,15 @@ pub async fn ask(line: &mut Line, question: &Question) -> Result<()> {
     match show.await {
         Ok((file, (sent, _showing))) => {
             let last = message_id(&sent);
-            store
-                .tx(|tx| tx.note_shown(&question.id, file.unwrap_or(last).0.into()..=last.0.into()))
+            let at = file.unwrap_or(last).0.into()..=last.0.into();
+            stored(|| store.tx(|tx| tx.note_shown(&question.id, at.clone()))).await;
         }
         Err(why) => {
             line.say(&format!("I could not show you a question, so it counts as a no: {why}"))
                 .await;
-            store.tx(|tx| {
-                tx.question(&question.id)?
-                    .map_or(Ok(()), |asked| tx.settle(&asked, Verdict::Withdrawn))
-            })
+            if let Some(asked) = stored(|| store.tx(|tx| tx.question(&question.id))).await {
+                stored(|| store.tx(|tx| tx.settle(&asked, Verdict::Withdrawn))).await;
+            }
         }
     }
 }
@@ -61,14 +60,13 @@ pub fn read_button(data: &str) -> Option<Request> {
 }
 
 /// Takes the buttons away, and leaves the verdict under the question.
-pub async fn show_verdict(line: &mut Line, question: &str, verdict: Verdict) -> Result<()> {
-    let asked = line.telegram.gateway.store().tx(|tx| tx.question(question))?;
+pub async fn show_verdict(line: &mut Line, question: &str, verdict: Verdict) {
+    let asked = stored(|| line.telegram.gateway.store().tx(|tx| tx.question(question))).await;
     if let Some((shown, question)) = asked.and_then(|asked| Some((asked.shown?, asked.question))) {
         let edit = line.edit(MessageId(*shown.end() as i32), &html(&question, Some(verdict)));
         // The owner may have deleted the message.
         let _ = line.send(edit.parse_mode(ParseMode::Html)).await;
     }
-    Ok(())
 }
 
 fn is_long(question: &Question) -> bool {
