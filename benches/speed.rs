@@ -105,6 +105,16 @@ fn main() -> ExitCode {
     docker(&["rm", "--force", &long_lived]);
     let burst = after_pause(|| time_calls(&steward, &shell("echo hi"), 10));
 
+    steward.write("notes/large.txt", "some line of text\n".repeat(800_000) + "END");
+    let edit = serde_json::json!({"path": "/folders/notes/large.txt", "old": "END", "new": "end"});
+    steward.model.will([
+        call("edit_file", edit),
+        shell("cat /folders/notes/large.txt"),
+        say("done"),
+    ]);
+    assert_eq!(steward.telegram.exchange("large"), "done");
+    sleep(PAUSE);
+
     let (call, exec, run, resident) =
         (median(shells), median(execs), median(runs), resident_mib(&steward));
     println!("Medians of {ROUNDS}, with a second between calls");
@@ -126,7 +136,7 @@ fn main() -> ExitCode {
     );
     println!("Plain turn, Telegram in to out         {:7.1} ms  (target 5)", median(turns));
     println!("Start to first poll, median of 5       {:7.1} ms  (target 35)", median(starts));
-    println!("Resident after all of this             {resident:7.1} MiB (target 24)");
+    println!("Resident after these and a 14 MB file  {resident:7.1} MiB (target 24)");
     println!(
         "First request for \"hi\"                 {:5} bytes (target 9000)",
         steward.model.request(0).bytes

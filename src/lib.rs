@@ -1,6 +1,7 @@
 //! Steward, a self-hosted personal AI agent. ARCHITECTURE.md is the map.
 
 mod agent;
+mod allocator;
 mod app;
 mod channels;
 pub mod cli;

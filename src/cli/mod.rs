@@ -124,6 +124,7 @@ fn run(command: Command) -> Result<ExitCode> {
     if let Command::PageToMarkdown { url } = &command {
         return page::convert_stdin(url).map(|()| ExitCode::SUCCESS);
     }
+    crate::allocator::keep_no_large_blocks();
     let home = Home::locate()?;
     folders::become_home_owner(&home)?;
     logging::start(if matches!(command, Command::Serve) {

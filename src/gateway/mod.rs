@@ -148,6 +148,7 @@ impl Gateway {
             }
             tokio::time::sleep(STORE_RETRY).await;
         }
+        crate::allocator::give_back_free_memory();
     }
 
     /// Looks and leaves under one lock, so that `wake` never trusts a worker that is on its way out.
