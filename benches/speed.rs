@@ -5,7 +5,8 @@
 #[path = "../tests/support/mod.rs"]
 mod support;
 
-use std::process::{Command, ExitCode};
+use std::io::Write;
+use std::process::{Command, ExitCode, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use nix::sys::signal::Signal;
 use support::*;
 
 const ROUNDS: usize = 21;
+const HEAVY_ROUNDS: usize = 7;
 const PAUSE: Duration = Duration::from_secs(1);
 
 fn milliseconds(time: Duration) -> f64 {
@@ -56,13 +58,110 @@ fn resident_mib(steward: &Steward) -> f64 {
     stdout_of(Command::new("ps").args(["-o", "rss=", "-p", &pid])).parse::<f64>().unwrap() / 1024.0
 }
 
+fn with_defaults() -> Steward {
+    Steward::new().with("STEWARD_SANDBOX__WARM", "").with("RUST_LOG", "")
+}
+
+/// Each part prints its figures, and returns whether they meet their targets.
 fn main() -> ExitCode {
     stdout_of(
         Command::new("scripts/build-images")
             .arg("steward-sandbox")
             .env("STEWARD_IMAGE_TAG", "test"),
     );
-    let mut steward = Steward::new().with("STEWARD_SANDBOX__WARM", "").with("RUST_LOG", "");
+    let parts =
+        [("calls", calls as fn() -> bool), ("download", download), ("checkpoint", checkpoint)];
+    let named = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
+    let wanted =
+        parts.iter().filter(|(name, _)| named.as_deref().is_none_or(|named| named == *name));
+    ExitCode::from(u8::from(wanted.filter(|(_, part)| !part()).count() > 0))
+}
+
+fn download() -> bool {
+    let (steward, secure) = (with_defaults().online().serving(), Site::named("files.test"));
+    steward.policy("rules: [{action: http.read, decision: allow}]");
+    let mut data = vec![0; 200_000_000];
+    fastrand::fill(&mut data);
+    let data = bytes::Bytes::from(data);
+    let through_pipe = |bytes: &[u8]| {
+        let options = "run -i --rm --log-driver none --network none --entrypoint sh".split(' ');
+        let mut docker = Command::new("docker");
+        docker.args(options).args([SANDBOX_IMAGE, "-c", "cat > /dev/null"]).stdin(Stdio::piped());
+        timed(|| {
+            let mut docker = docker.spawn().unwrap();
+            docker.stdin.take().unwrap().write_all(bytes).unwrap();
+            assert!(docker.wait().unwrap().success());
+        })
+    };
+    let through_proxy = |site: &Site| {
+        let data = data.clone();
+        site.answer_with(move |_| data.clone());
+        let size = format!("curl -so /dev/null -w '%{{size_download}}' {}", site.url("/"));
+        time_calls(&steward, &shell(&format!("[ $({size}) = 200000000 ] && echo hi")), 1)
+    };
+    let [mut https, mut http, mut pipes, mut starts] = <[Vec<Duration>; 4]>::default();
+    for _ in 0..HEAVY_ROUNDS {
+        https.extend(after_pause(|| through_proxy(&secure)));
+        http.extend(after_pause(|| through_proxy(&steward.site)));
+        pipes.push(after_pause(|| through_pipe(&data)));
+        starts.push(after_pause(|| through_pipe(&[])));
+    }
+    let (https, http, pipe) = (median(https), median(http), median(pipes) - median(starts));
+    println!("200 MB, medians of {HEAVY_ROUNDS}");
+    println!("  bare docker run -i, less its start   {pipe:7.1} ms");
+    println!(
+        "  curl through the proxy, HTTPS        {https:7.1} ms  ({:.2} times as long; target 2)",
+        https / pipe
+    );
+    println!(
+        "  curl through the proxy, HTTP         {http:7.1} ms  ({:.2} times as long; target 2)",
+        http / pipe
+    );
+    println!("  resident afterwards                  {:7.1} MiB", resident_mib(&steward));
+    https.max(http) <= 2.0 * pipe
+}
+
+fn checkpoint() -> bool {
+    let steward = with_defaults().serving();
+    for number in 1..50_000 {
+        steward.write(
+            &format!("notes/{}/{}/note-{number}.md", number % 50, number % 2000),
+            format!("note {number}\n").repeat(50),
+        );
+    }
+    let git = |arguments: &[&str]| {
+        let mut git = Command::new("git");
+        git.current_dir(steward.path("notes"))
+            .env("GIT_DIR", steward.path("git"))
+            .env("GIT_WORK_TREE", ".");
+        stdout_of(
+            git.args(["-c", "gc.auto=0", "-c", "user.name=x", "-c", "user.email=x@localhost"])
+                .args(arguments),
+        )
+    };
+    for arguments in [&["init"][..], &["add", "."], &["commit", "-m", "all"]] {
+        after_pause(|| git(arguments));
+    }
+    let first = median(time_calls(&steward, &shell("echo hi"), 1));
+    let (mut calls, mut statuses) = (Vec::new(), Vec::new());
+    for _ in 0..HEAVY_ROUNDS {
+        calls.extend(after_pause(|| time_calls(&steward, &shell("echo hi"), 1)));
+        statuses.push(after_pause(|| timed(|| assert_has(&git(&["status"]), "clean"))));
+    }
+    let (call, status) = (median(calls), median(statuses));
+    println!("50,000 unchanged files in 2,000 folders, medians of {HEAVY_ROUNDS}");
+    println!("  git status                           {status:7.1} ms");
+    println!(
+        "  run_shell, with its two checkpoints  {call:7.1} ms  (each {:.2} times as long; target 2)",
+        call / 2.0 / status
+    );
+    println!("  the first checkpoint, once           {first:7.1} ms");
+    println!("  resident afterwards                  {:7.1} MiB", resident_mib(&steward));
+    call / 2.0 <= 2.0 * status
+}
+
+fn calls() -> bool {
+    let mut steward = with_defaults();
     let mut starts = Vec::new();
     for _ in 0..5 {
         if steward.service.is_some() {
@@ -141,5 +240,5 @@ fn main() -> ExitCode {
         "First request for \"hi\"                 {:5} bytes (target 9000)",
         steward.model.request(0).bytes
     );
-    ExitCode::from(u8::from(call > exec / 10.0 || call > run / 25.0 || resident >= 24.0))
+    call <= exec / 10.0 && call <= run / 25.0 && resident < 24.0
 }

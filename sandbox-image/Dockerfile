@@ -9,24 +9,29 @@ RUN cargo build --release --locked --config profile.release.strip=true \
  && rm -rf target "$CARGO_HOME/registry"
 
 FROM ${BASE_IMAGE}
+COPY add-packages /usr/local/lib/
+COPY steward.py /usr/lib/python3/dist-packages/
+COPY ssh.conf /etc/ssh/ssh_config.d/steward.conf
 # Official images ship without compiled Python modules, and a read-only root could never add them.
-RUN apt-get update \
- && apt-get install -y --no-install-recommends \
-      bash ca-certificates curl file git jq openssh-client procps python-is-python3 \
-      python3 python3-pip python3-venv ripgrep tzdata unzip \
- && rm -rf /var/lib/apt/lists/* \
- && python3 -m compileall -q /usr/lib/python3.11 \
+RUN mkdir -p /run/steward /home/steward /workspace /folders /skills \
+ && sh /usr/local/lib/add-packages bash ca-certificates curl file git jq openssh-client procps \
+      python-is-python3 python3 python3-pip python3-venv ripgrep tzdata unzip \
+ && python3 -m compileall -q /usr/lib/python3.11 /usr/lib/python3/dist-packages/steward.py \
+ && chmod 755 /usr/lib/python3/dist-packages/steward.py \
+ && chmod 644 /etc/ssh/ssh_config.d/steward.conf \
+ && ln -s /usr/lib/python3/dist-packages/steward.py /usr/local/bin/steward \
  && git config --system safe.directory '*' \
  && git config --system user.name Steward \
  && git config --system user.email steward@localhost
-# The runner writes these two at start, to give the owner's user id a name.
-RUN mkdir -p /run/steward /home/steward /workspace /folders /skills \
- && for file in passwd group; do \
-      cp /etc/$file /etc/$file.image && cp /etc/$file /run/steward/ && ln -sf /run/steward/$file /etc/$file; \
-    done
 COPY --from=build /steward-runner /usr/local/bin/steward-runner
 ENV HOME=/home/steward USER=steward LANG=C.UTF-8 PYTHONUNBUFFERED=1
 # Root has no powers here, so tar must not try to restore owners for it.
 ENV TAR_OPTIONS="--no-same-owner --no-same-permissions"
+# What pip installs lasts, and it waits for the owner's answer however long that takes.
+ENV PYTHONUSERBASE=/workspace/.python PIP_BREAK_SYSTEM_PACKAGES=1 PIP_DEFAULT_TIMEOUT=90000 \
+    PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1 PIP_NO_INPUT=1 PIP_ROOT_USER_ACTION=ignore \
+    PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/workspace/.python/bin
+# Looking at a repository should not change it.
+ENV GIT_OPTIONAL_LOCKS=0 GIT_TERMINAL_PROMPT=0
 WORKDIR /workspace
 ENTRYPOINT ["/usr/local/bin/steward-runner"]

@@ -20,10 +20,12 @@ use crate::gateway::Gateway;
 use crate::health::{Check, Health, HealthSource, Status};
 use crate::memory::Memory;
 use crate::model::Model;
-use crate::net::Net;
+use crate::net::{Authority, Net};
 use crate::sandbox::Sandbox;
+use crate::secrets::Secrets;
 use crate::store::Store;
 use crate::tools::{self, Services};
+use crate::undo::Undo;
 use crate::{http, text};
 
 const INSTALL_ID_FILE: &str = ".install-id";
@@ -113,23 +115,34 @@ impl Core {
         self.parts.shutdown().await;
         self.gateway.shut_down().await;
         services.sandbox.shut_down().await;
+        let _ = tokio::time::timeout(Duration::from_secs(3), services.undo.idle()).await;
     }
 }
 
 fn build_agent(home: &Home, loaded: &Loaded, lock: &File) -> Result<Agent> {
     let config = &loaded.config;
     let folders = Arc::new(Folders::find(home, loaded)?);
-    let policy = LivePolicy::open(home.policy_file(), tools::vocabulary(&folders))?;
+    let policy = LivePolicy::open(home, tools::vocabulary(&folders))?;
     folders.hand_over_workspace(home)?;
     let store = Store::open(&home.state().join("steward.db"))?;
     store.tx(|tx| tx.abandon_unfinished_actions())?;
+    let install = install_id(home, &store)?;
     // With the inode, a copy of a home does not take the original's containers for its own.
-    let label = format!("{}-{}", install_id(home, &store)?, lock.metadata()?.ino());
+    let label = format!("{install}-{}", lock.metadata()?.ino());
+    let (secrets, packages) = (Arc::new(Secrets::new(home)), home.state().join("packages"));
     let services = Services {
         home: home.clone(),
-        gate: Gate::new(store.clone(), policy),
-        sandbox: Sandbox::new(config.sandbox.clone(), config.timezone, folders.clone(), label),
-        net: Net::new()?,
+        gate: Gate::new(store.clone(), policy, secrets.clone(), config.budget.outward_writes),
+        sandbox: Sandbox::new(
+            config.sandbox.clone(),
+            config.timezone,
+            folders.clone(),
+            label,
+            packages,
+        )?,
+        net: Net::new(secrets)?,
+        authority: Authority::new()?.into(),
+        undo: Undo::start(home, config.undo, store.clone(), folders.clone(), install)?,
         memory: Memory::new(home.clone(), config.timezone),
         folders,
         store,
@@ -196,7 +209,7 @@ fn health_source(gateway: Gateway, telegram: Option<Arc<Telegram>>, mode: Mode) 
                 .gate
                 .policy
                 .current()
-                .1
+                .error
                 .map_or(Ok("in force".into()), |error| Err(anyhow::anyhow!(error)));
             Health::from_iter([
                 ("model", Check::of(model)),

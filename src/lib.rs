@@ -17,9 +17,11 @@ mod model;
 pub mod net;
 mod protocol;
 mod sandbox;
+mod secrets;
 mod store;
 mod text;
 pub mod tools;
+mod undo;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -11,9 +11,17 @@ pub enum Request {
     /// A button was pressed.
     Answer {
         question: String,
-        yes: bool,
+        answer: Answer,
     },
     Command(Command),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Yes,
+    Always,
+    No,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -38,6 +46,10 @@ pub enum Command {
     Ping,
     Stop,
     Reset,
+    /// With the words after it.
+    Undo(String),
+    /// With the words after it.
+    Policy(String),
     Unknown(String),
 }
 
@@ -62,6 +74,11 @@ pub enum Event {
         origin: String,
         copy: String,
     },
+    /// Steward's own line on what a run changed. `undo` is the run, if it changed files.
+    Receipt {
+        text: String,
+        undo: Option<i64>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,17 +101,21 @@ pub struct Question {
     pub remark: Option<String>,
     /// Everything that will happen.
     pub details: String,
+    /// What "always" would allow from now on, if it is offered.
+    #[serde(default)]
+    pub always: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Yes,
+    Always,
     No,
     /// The owner wrote something else instead of answering.
     Passed,
     Expired,
-    /// The run ended first.
+    /// The run, or the program that raised it, ended first.
     Withdrawn,
 }
 
@@ -112,12 +133,14 @@ pub enum ReplyKind {
 }
 
 impl Command {
-    pub const MENU: [(&str, Self, &str); 5] = [
+    pub const MENU: [(&str, Self, &str); 7] = [
         ("start", Self::Start, "Say hello"),
         ("help", Self::Help, "What I can do"),
         ("ping", Self::Ping, "Check that I am up, and what I am doing"),
         ("stop", Self::Stop, "Stop the current work"),
         ("reset", Self::Reset, "Start a new conversation; memory is kept"),
+        ("undo", Self::Undo(String::new()), "Take back the latest changes to your folders"),
+        ("policy", Self::Policy(String::new()), "See or change what I may do without asking"),
     ];
 }
 
@@ -127,10 +150,13 @@ impl Request {
         let mut words = incoming.text.split_whitespace();
         let word = words.next().and_then(|word| word.strip_prefix('/')).unwrap_or_default();
         let name = word.split('@').next().unwrap_or_default().to_lowercase();
-        let is_alone = words.next().is_none();
+        let rest = words.collect::<Vec<_>>().join(" ");
+        let is_alone = rest.is_empty();
         let is_word = (1..=32).contains(&name.len())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         match Command::MENU.into_iter().find(|(known, ..)| *known == name) {
+            Some((_, Command::Undo(_), _)) => Self::Command(Command::Undo(rest)),
+            Some((_, Command::Policy(_), _)) => Self::Command(Command::Policy(rest)),
             // "/reset the counter" is a request, but "/stop now" must stop.
             Some((_, command, _))
                 if is_alone || matches!(command, Command::Start | Command::Stop) =>
@@ -149,25 +175,46 @@ impl Event {
     }
 }
 
+impl Question {
+    pub fn always_line(&self) -> Option<String> {
+        self.always
+            .as_ref()
+            .map(|always| format!("Answer \"always\" to allow from now on: {always}."))
+    }
+}
+
 impl Verdict {
     pub fn label(self) -> &'static str {
         match self {
             Self::Yes => "Approved",
+            Self::Always => "Approved, also from now on; /policy can take that back",
             Self::No => "Declined",
             Self::Passed => "Declined: you wrote something else",
             Self::Expired => "Expired unanswered",
-            Self::Withdrawn => "Withdrawn: the run ended",
+            Self::Withdrawn => "Withdrawn: nothing waits for it any longer",
         }
     }
 }
 
-/// The short fixed list of words that answer a question.
-pub fn yes_or_no(text: &str) -> Option<bool> {
-    let words = text.trim().trim_end_matches(['.', '!']).replace(',', "").to_lowercase();
-    match words.as_str() {
-        "yes" | "y" | "ok" | "okay" | "yes please" => Some(true),
-        "no" | "n" | "no thanks" => Some(false),
-        _ => None,
+impl Answer {
+    /// The short fixed list of words that answer a question.
+    pub fn from_words(text: &str) -> Option<Self> {
+        let words = text.trim().trim_end_matches(['.', '!']).replace(',', "").to_lowercase();
+        match words.as_str() {
+            "yes" | "y" | "ok" | "okay" | "yes please" => Some(Self::Yes),
+            "always" => Some(Self::Always),
+            "no" | "n" | "no thanks" => Some(Self::No),
+            _ => None,
+        }
+    }
+
+    /// Where "always" is not on offer, it is a yes for this once.
+    pub fn verdict_on(self, question: &Question) -> Verdict {
+        match self {
+            Self::Always if question.always.is_some() => Verdict::Always,
+            Self::Yes | Self::Always => Verdict::Yes,
+            Self::No => Verdict::No,
+        }
     }
 }
 
@@ -178,15 +225,15 @@ mod tests {
     #[test]
     fn only_the_listed_words_answer() {
         for (text, expected) in [
-            (" Yes! ", Some(true)),
-            ("Yes, please.", Some(true)),
-            ("NO", Some(false)),
+            (" Yes! ", Some(Answer::Yes)),
+            ("Yes, please.", Some(Answer::Yes)),
+            ("NO", Some(Answer::No)),
             ("yes?", None),
             ("yes but change the title", None),
             ("yesterday", None),
             ("", None),
         ] {
-            assert_eq!(yes_or_no(text), expected, "{text:?}");
+            assert_eq!(Answer::from_words(text), expected, "{text:?}");
         }
     }
 

@@ -58,6 +58,29 @@ fn escape_where(text: &str, escape: impl Fn(char) -> bool) -> String {
     shown
 }
 
+/// The hunks of a unified diff.
+pub fn diff(before: &str, after: &str) -> String {
+    let patience = std::time::Duration::from_secs(1);
+    let lines = similar::TextDiff::configure().timeout(patience).diff_lines(before, after);
+    lines.unified_diff().missing_newline_hint(false).to_string()
+}
+
+/// Such as "1 file" and "2 files".
+pub fn count(number: impl std::fmt::Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// The first `most` items, and how many more there are.
+pub fn list(items: &[String], most: usize, separator: &str) -> String {
+    let more = items
+        .len()
+        .checked_sub(most)
+        .filter(|more| *more > 0)
+        .map(|more| format!("and {more} more"));
+    items.iter().take(most).cloned().chain(more).collect::<Vec<_>>().join(separator)
+}
+
 /// The known word that a mistyped one most likely meant.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = head(word, 100).to_lowercase();

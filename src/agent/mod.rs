@@ -1,13 +1,16 @@
 //! Answers a conversation's messages with the model and the tools. It knows no channel.
 
 mod prompt;
+mod receipt;
 mod run;
 mod transcript;
+mod undo;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 
+pub use self::receipt::files_changed;
 use self::run::Run;
 use self::transcript::Transcript;
 use crate::config::{Budget, Zone};
@@ -25,7 +28,7 @@ pub struct Agent {
     pub services: Arc<Services>,
     tools: Vec<ToolSpec>,
     budget: Budget,
-    timezone: Zone,
+    pub timezone: Zone,
 }
 
 impl Agent {
@@ -35,6 +38,9 @@ impl Agent {
 
     /// Ends with a reply in the outbox. On an error, the messages are still waiting.
     pub async fn run(&self, conversation: &str) -> Result<()> {
+        if let Some(target) = self.services.store.tx(|tx| tx.waiting_undo(conversation))? {
+            return self.undo(conversation, target).await;
+        }
         let Err(error) = Run::load(self, conversation)?.until_answered().await else {
             return Ok(());
         };
@@ -45,7 +51,15 @@ impl Agent {
     /// Ends the run with `why` as its reply. Messages that it has not seen go on waiting.
     pub fn give_up(&self, tx: &Tx, conversation: &str, why: &str) -> Result<()> {
         Transcript::load(tx, conversation)?.end_early(tx, GAVE_UP)?;
-        tx.enqueue(conversation, Event::reply(ReplyKind::Failure, why)).map(drop)
+        tx.enqueue(conversation, Event::reply(ReplyKind::Failure, why))?;
+        receipt::end_run(tx, conversation)
+    }
+
+    /// Returns once all that the conversation's run has changed is on record.
+    pub async fn settled(&self, conversation: &str) {
+        if let Ok(Some(run)) = self.services.store.tx(|tx| tx.current_run(conversation)) {
+            self.services.undo.settled(run).await;
+        }
     }
 
     /// Ends the run and every waiting message with no reply. The run's task must be gone already.
@@ -53,6 +67,7 @@ impl Agent {
         let mut transcript = Transcript::load(tx, conversation)?;
         transcript.close_open_calls(tx)?;
         transcript.take_new_messages(tx, self.timezone)?;
-        transcript.end_early(tx, STOPPED)
+        transcript.end_early(tx, STOPPED)?;
+        receipt::end_run(tx, conversation)
     }
 }

@@ -1,13 +1,15 @@
 //! The loop: ask the model, run its calls, and go on until it answers.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail, ensure};
 
 use super::transcript::{OpenCall, Transcript, earlier_effect};
-use super::{Agent, prompt};
-use crate::gate::{Origin, RunTally, outside};
+use super::{Agent, prompt, receipt};
+use crate::gate::{Origin, RunState, outside};
 use crate::model::{Completion, ErrorKind, Message, ModelError, Prompt, Usage};
 use crate::protocol::{Event, ReplyKind, Verdict};
-use crate::store::{Outcome, Store, Tx};
+use crate::store::{Store, Tx};
 use crate::text;
 use crate::tools::{self, Context, Output};
 
@@ -38,7 +40,7 @@ pub struct Run<'a> {
     store: &'a Store,
     conversation: &'a str,
     transcript: Transcript<'a>,
-    tally: RunTally,
+    state: Arc<RunState>,
     system: String,
     /// The latest call, as name and arguments, and how often in a row it has failed.
     failing: ((String, String), u32),
@@ -49,13 +51,22 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn load(agent: &'a Agent, conversation: &'a str) -> Result<Self> {
         let store = &agent.services.store;
-        let transcript = store.tx(|tx| Transcript::load(tx, conversation))?;
-        let (tally, system, failing, aside) = <_>::default();
-        Ok(Self { agent, store, conversation, transcript, tally, system, failing, aside })
+        let (transcript, id) = store.tx(|tx| {
+            let request = text::one_line(text::head(&tx.oldest_request(conversation)?, 400));
+            Ok((
+                Transcript::load(tx, conversation)?,
+                tx.begin_run(conversation, &text::shorten(&request, 60))?,
+            ))
+        })?;
+        let (state, (system, failing, aside)) = (Arc::new(RunState::new(id)), <_>::default());
+        Ok(Self { agent, store, conversation, transcript, state, system, failing, aside })
     }
 
     pub async fn until_answered(mut self) -> Result<()> {
         let steps = self.agent.budget.steps;
+        // After a crash, what the interrupted call changed is still being found out.
+        self.agent.services.undo.settled(self.state.id).await;
+        self.agent.services.undo.prepare();
         self.answer_open_calls().await?;
         for _ in 0..steps {
             self.take_new_messages()?;
@@ -79,7 +90,8 @@ impl<'a> Run<'a> {
             let standing = agent.services.memory.standing().map_err(Halt::Instructions)?;
             let pinned = store
                 .tx(|tx| tx.pin_standing(conversation, &standing, &text::digest(&standing)))?;
-            self.system = prompt::system(&pinned, &agent.services.folders);
+            self.system = prompt::system(&pinned, &agent.services);
+            self.state.forget_refusals();
             self.aside = None;
         }
         Ok(())
@@ -115,6 +127,7 @@ impl<'a> Run<'a> {
             let cut = cut_off.map(|why| format!("\n\n({why})")).unwrap_or_default();
             tx.close_taken_messages(conversation)?;
             tx.enqueue(conversation, Event::reply(ReplyKind::Answer, reply.text.clone() + &cut))?;
+            receipt::end_run(tx, conversation)?;
         } else if reply.text.len() > LONGEST_ASIDE {
             tx.enqueue(conversation, Event::reply(ReplyKind::Interim, &reply.text))?;
         } else if !reply.text.trim().is_empty() {
@@ -132,10 +145,7 @@ impl<'a> Run<'a> {
             self.failing = (this_call, if output.failed { earlier + 1 } else { 0 });
             self.aside.take_if(|_| output.failed);
             self.store.tx(|tx| {
-                tx.record_outcome(
-                    &step,
-                    if output.failed { Outcome::Failed } else { Outcome::Done },
-                )?;
+                tx.record_outcome(&step, output.outcome())?;
                 self.transcript.add_result(tx, call.id, output)?;
                 // The owner is away, and the rest of this step would only ask again.
                 let has_expired = tx
@@ -161,9 +171,8 @@ impl<'a> Run<'a> {
         if let Some(output) = settled {
             return Ok(output);
         }
-        let origin = Origin::new(self.conversation, step.clone(), &self.tally);
-        let context = Context { services: &self.agent.services, origin };
-        let result = tools::call(&call.name, &call.arguments, &context).await;
-        Ok(result.unwrap_or_else(|error| Output::failure(format!("Error: {error:#}"))))
+        let origin = Origin::new(self.conversation, step.clone(), self.state.clone());
+        let context = Context::new(self.agent.services.clone(), origin);
+        Ok(Output::of(tools::call(&call.name, &call.arguments, &context).await))
     }
 }

@@ -7,7 +7,6 @@ use super::prompt;
 use crate::config::Zone;
 use crate::gate::outside;
 use crate::model::{Message, ToolCall};
-use crate::protocol::Verdict;
 use crate::store::{Outcome, Tx};
 use crate::tools::Output;
 
@@ -77,9 +76,8 @@ impl<'a> Transcript<'a> {
             |(source, text): (_, String)| outside::fence(tx, self.conversation, source, &text);
         let fenced = output.outside.map(fence).transpose()?.unwrap_or_default();
         if let Some(OpenCall { step, .. }) = self.open_call() {
-            for asked in tx.questions_of_step(&step)? {
-                tx.settle(&asked, Verdict::Withdrawn)?;
-            }
+            tx.withdraw_questions(&step)?;
+            tx.abandon_parts_of(&step)?;
         }
         let text = format!("{fenced}\n{}", output.note.trim()).trim().to_owned();
         self.append(tx, Message::Tool { call_id, text })
@@ -98,8 +96,12 @@ impl<'a> Transcript<'a> {
     /// Closes the messages taken so far, and leaves the model a note in place of their answer.
     pub fn end_early(&mut self, tx: &Tx, note: &str) -> Result<()> {
         self.close_open_calls(tx)?;
-        self.append(tx, Message::User { context: format!("[{note}]"), words: String::new() })?;
+        self.add_note(tx, note)?;
         tx.close_taken_messages(self.conversation)
+    }
+
+    pub fn add_note(&mut self, tx: &Tx, note: &str) -> Result<()> {
+        self.append(tx, Message::User { context: format!("[{note}]"), words: String::new() })
     }
 }
 

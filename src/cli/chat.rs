@@ -13,7 +13,7 @@ use super::client::Client;
 use super::screen::{Screen, aside};
 use crate::channels::terminal::{FromCore, ONE_OFF, ToCore};
 use crate::config::Home;
-use crate::protocol::{Command, Event, Incoming, MAX_MESSAGE_BYTES, Request, yes_or_no};
+use crate::protocol::{Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, Request};
 use crate::text::random_id;
 
 struct Session {
@@ -158,13 +158,13 @@ impl Session {
             aside(
                 "No terminal to ask at, so the answer is no. A rule in policy.yaml can allow it.",
             );
-            return Request::Answer { question, yes: false };
+            return Request::Answer { question, answer: Answer::No };
         }
         loop {
             return match self.read_line("yes or no> ") {
                 Ok(line) if line.trim().is_empty() => continue,
-                Ok(line) => match yes_or_no(&line) {
-                    Some(yes) => Request::Answer { question, yes },
+                Ok(line) => match Answer::from_words(&line) {
+                    Some(answer) => Request::Answer { question, answer },
                     None => match typed(line) {
                         // It would leave the question open, with no prompt to answer it at.
                         Request::Command(command)

@@ -4,6 +4,7 @@ mod chat;
 mod client;
 mod reports;
 mod screen;
+mod secret;
 mod settings;
 
 use std::io::Write;
@@ -62,6 +63,17 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Take back what the latest run changed in your folders; again, to reverse that
+    Undo {
+        /// Another run, by its number
+        run: Option<u64>,
+        /// List the runs that can be undone
+        #[arg(long, conflicts_with = "run")]
+        list: bool,
+    },
+    /// Keys and logins that code can use without seeing them
+    #[command(subcommand)]
+    Secret(secret::SecretCommand),
     /// Check or show the settings
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -140,6 +152,15 @@ fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Health { json } => block_on(reports::health(&home, json)),
         Command::Audit { limit, json } => block_on(reports::audit(&home, limit, json)),
+        Command::Undo { run, list } => {
+            let which = if list {
+                "list".into()
+            } else {
+                run.map(|run| run.to_string()).unwrap_or_default()
+            };
+            block_on(chat::ask(&home, format!("/undo {which}"), None))
+        }
+        Command::Secret(command) => block_on(secret::run(&home, command)),
         Command::Config(ConfigCommand::Check) => settings::check(&home),
         Command::Config(ConfigCommand::Show { json }) => settings::show(&home, json),
         Command::Policy(PolicyCommand::Explain { action, target, json }) => {

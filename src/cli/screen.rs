@@ -11,14 +11,16 @@ use crate::text::safe_for_terminal;
 pub struct Screen {
     /// Streamed text can be voided by a retry, which a pipe cannot take back.
     streams: bool,
+    is_chat: bool,
     streamed: String,
     pub last_run_failed: bool,
 }
 
 impl Screen {
-    pub fn new(always_streams: bool) -> Self {
+    pub fn new(is_chat: bool) -> Self {
         Self {
-            streams: always_streams || stdout().is_terminal(),
+            streams: is_chat || stdout().is_terminal(),
+            is_chat,
             streamed: String::new(),
             last_run_failed: false,
         }
@@ -51,12 +53,14 @@ impl Screen {
                 // The bar sets Steward's words apart from details that imitate them.
                 let details: String =
                     question.details.lines().map(|line| format!("  │ {line}\n")).collect();
-                let remark = question.remark.as_ref().map(|remark| format!("{remark}\n"));
-                tell(&format!(
-                    "\n{details}{}{}",
-                    remark.unwrap_or_default(),
-                    styled("1", &question.title)
-                ));
+                let remarks = question.remark.iter().cloned().chain(question.always_line());
+                let remarks: String = remarks.map(|remark| remark + "\n").collect();
+                tell(&format!("\n{details}{remarks}{}", styled("1", &question.title)));
+            }
+            Event::Receipt { text, undo: None } => aside(text),
+            Event::Receipt { text, undo: Some(run) } => {
+                let command = if self.is_chat { "/undo" } else { "steward undo" };
+                aside(&format!("{text} To take it back: {command} {run}"))
             }
             Event::Reply { kind: ReplyKind::Failure, text } => {
                 self.last_run_failed = true;

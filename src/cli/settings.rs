@@ -7,16 +7,15 @@ use serde_json::json;
 
 use super::{print, print_json};
 use crate::config::{Access, FolderConfig, Home, Loaded, yaml};
-use crate::folders::{Folders, SandboxPath};
-use crate::gate::{Policy, Ruling, Target, Tier};
+use crate::folders::Folders;
+use crate::gate::{LivePolicy, Ruling, Tier, parse_target};
 use crate::memory::Memory;
-use crate::net::web_url;
 use crate::tools::vocabulary;
 
 pub fn check(home: &Home) -> Result<ExitCode> {
     let loaded = Loaded::from_home(home)?;
     let (config, folders) = (&loaded.config, Folders::find(home, &loaded)?);
-    Policy::read(&home.policy_file(), &vocabulary(&folders))?;
+    LivePolicy::open(home, vocabulary(&folders))?;
     Memory::new(home.clone(), config.timezone).standing()?;
 
     print(&format!("The settings in {} are valid.\n", home.root().display()))?;
@@ -55,27 +54,18 @@ pub fn show(home: &Home, json: bool) -> Result<ExitCode> {
 }
 
 pub fn explain(home: &Home, action: &str, target: Option<&str>, json: bool) -> Result<ExitCode> {
-    let known = vocabulary(&Folders::find(home, &Loaded::from_home(home)?)?);
-    let policy = Policy::read(&home.policy_file(), &known)?;
+    let live =
+        LivePolicy::open(home, vocabulary(&Folders::find(home, &Loaded::from_home(home)?)?))?;
+    let (policy, known) = (live.current(), &live.known);
     let kind = known
         .actions
         .iter()
         .find(|kind| kind.name.eq_ignore_ascii_case(action))
         .with_context(|| known.unknown_action(action))?;
-    let target = match target {
-        None => Target::None,
-        Some(url) if url.contains("://") => Target::Url(web_url(url)?),
-        Some(host) if kind.name.starts_with("http.") => {
-            Target::Url(web_url(&format!("https://{host}"))?)
-        }
-        Some(path) if kind.name.starts_with("file.") => {
-            Target::Path(SandboxPath::try_from(path.to_owned()).map_err(anyhow::Error::msg)?)
-        }
-        Some(_) => anyhow::bail!("{} has no target", kind.name),
-    };
-    let Ruling { decision, rule } = policy.decide(kind.name, kind.tier, &target);
+    let target = parse_target(kind.name, target)?;
+    let Ruling { decision, rule, .. } = policy.decide(kind.name, kind.tier, &target, &[]);
     let if_supplied =
-        (kind.name == "http.get").then(|| policy.decide(kind.name, Tier::ReadOnly, &target));
+        (kind.name == "http.get").then(|| policy.decide(kind.name, Tier::ReadOnly, &target, &[]));
     if json {
         let if_supplied = if_supplied
             .map(|ruling| json!({"decision": ruling.decision.to_string(), "rule": ruling.rule}));
@@ -91,7 +81,8 @@ pub fn explain(home: &Home, action: &str, target: Option<&str>, json: bool) -> R
         what.trim_end(),
         kind.tier
     ))?;
-    if let Some(Ruling { decision, rule }) = if_supplied.filter(|other| other.decision != decision)
+    if let Some(Ruling { decision, rule, .. }) =
+        if_supplied.filter(|other| other.decision != decision)
     {
         print(&format!(
             "As a plain GET of a URL that was supplied, it is read_only: {decision}, by {rule}\n"

@@ -27,7 +27,11 @@ impl Home {
             Some(path) => path.into(),
             None => std::env::home_dir().context("set STEWARD_HOME")?.join(".steward"),
         };
-        Ok(Self(std::path::absolute(path)?))
+        Ok(Self::at(std::path::absolute(path)?))
+    }
+
+    pub fn at(root: PathBuf) -> Self {
+        Self(root)
     }
 
     pub fn root(&self) -> &Path {
@@ -46,6 +50,20 @@ impl Home {
         self.join("policy.yaml")
     }
 
+    /// What the owner has decided in chat.
+    pub fn chat_policy_file(&self) -> PathBuf {
+        self.join("policy.chat.yaml")
+    }
+
+    pub fn secrets(&self) -> PathBuf {
+        self.state().join("secrets")
+    }
+
+    /// The contents of files that undo may need.
+    pub fn copies(&self) -> PathBuf {
+        self.state().join("copies")
+    }
+
     pub fn state(&self) -> PathBuf {
         self.join("state")
     }
@@ -61,7 +79,13 @@ impl Home {
 
     pub fn create_missing(&self) -> Result<()> {
         let create = || -> std::io::Result<()> {
-            for private in [self.outgoing(), self.join("memory"), self.join("workspace")] {
+            for private in [
+                self.outgoing(),
+                self.secrets(),
+                self.copies(),
+                self.join("memory"),
+                self.join("workspace"),
+            ] {
                 DirBuilder::new().recursive(true).mode(0o700).create(private)?;
             }
             // Commands may run as another user than Steward, and read these.
@@ -111,4 +135,18 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!malformed, "{} is not UTF-8 text; save it again as UTF-8", path.display());
     Ok(text.replace("\r\n", "\n"))
+}
+
+/// Replaces a file in one step, readable by its owner alone. A link to it stays a link.
+pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
+    let path = &path.canonicalize().unwrap_or(path.into());
+    let temporary = path.with_file_name(format!(".steward-{}.tmp", crate::text::random_id(6)));
+    let write = || {
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
+        file.write_all(content)?;
+        file.sync_data()?;
+        fs::rename(&temporary, path)
+    };
+    let written = write().inspect_err(|_| drop(fs::remove_file(&temporary)));
+    written.with_context(|| format!("cannot write {}", path.display()))
 }

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 
 use super::environment::Environment;
 use super::yaml::{self, Document};
-use super::{Config, Home, ServiceUrl, Zone};
+use super::{Config, Home, ServiceUrl, UndoConfig, Zone};
 
 const BASE_URL_VARIABLES: [&str; 2] = ["OPENAI_BASE_URL", "OPENAI_API_BASE"];
 
@@ -67,7 +67,7 @@ fn openai_key_belongs_at(url: &ServiceUrl, environment: &Environment) -> bool {
 }
 
 fn out_of_range(config: &Config) -> Option<(&'static str, &'static str)> {
-    let Config { model, sandbox, budget, telegram, .. } = config;
+    let Config { model, sandbox, budget, telegram, undo, .. } = config;
     let sane_time = Duration::from_secs(1)..=Duration::from_hours(24);
     let is_bot_token =
         |token: &str| token.split_once(':').is_some_and(|(id, _)| id.parse::<u64>().is_ok());
@@ -97,6 +97,12 @@ fn out_of_range(config: &Config) -> Option<(&'static str, &'static str)> {
         ),
         ((1..=1000).contains(&budget.steps), "budget.steps", "must be from 1 to 1000"),
         (budget.daily_tokens > 0, "budget.daily_tokens", "must be above 0"),
+        (budget.outward_writes <= 100_000, "budget.outward_writes", "must be from 0 to 100000"),
+        (
+            (UndoConfig::LEAST_KEEP..=Duration::from_hours(3650 * 24)).contains(&undo.keep),
+            "undo.keep",
+            "must be from 7d to 3650d",
+        ),
     ];
     rules.into_iter().find(|(holds, ..)| !holds).map(|(_, key, rule)| (key, rule))
 }

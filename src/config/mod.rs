@@ -16,7 +16,7 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-pub use self::home::{Home, read_text};
+pub use self::home::{Home, read_text, write_private};
 pub use self::load::Loaded;
 pub use self::secret::{Secret, scrub};
 
@@ -31,6 +31,7 @@ pub struct Config {
     pub http: HttpConfig,
     pub folders: BTreeMap<String, FolderConfig>,
     pub sandbox: SandboxConfig,
+    pub undo: UndoConfig,
     pub budget: Budget,
 }
 
@@ -102,6 +103,16 @@ pub struct SandboxConfig {
 pub struct Budget {
     pub daily_tokens: u64,
     pub steps: u32,
+    pub outward_writes: u32,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UndoConfig {
+    #[serde(with = "humantime_serde")]
+    pub keep: Duration,
+    pub max_folder: ByteSize,
+    pub min_free: ByteSize,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -168,7 +179,17 @@ impl Default for SandboxConfig {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { daily_tokens: 2_000_000, steps: 40 }
+        Self { daily_tokens: 2_000_000, steps: 40, outward_writes: 20 }
+    }
+}
+
+impl UndoConfig {
+    pub const LEAST_KEEP: Duration = Duration::from_hours(7 * 24);
+}
+
+impl Default for UndoConfig {
+    fn default() -> Self {
+        Self { keep: Self::LEAST_KEEP, max_folder: ByteSize::gib(20), min_free: ByteSize::gib(2) }
     }
 }
 

@@ -59,6 +59,12 @@ impl Folders {
         Ok(root.path.join(inner).display().to_string())
     }
 
+    pub fn writable_root(&self, path: &SandboxPath) -> Result<&Root> {
+        let (root, _) = self.locate(path)?;
+        ensure!(root.access == Access::Rw, "{} is read-only", root.name);
+        Ok(root)
+    }
+
     fn locate<'a>(&self, path: &'a SandboxPath) -> Result<(&Root, &'a Path)> {
         let beneath = |root: &Root| Path::new(path.as_str()).strip_prefix(&root.name).ok();
         let found = self.roots.iter().find_map(|root| Some((root, beneath(root)?)));
@@ -70,9 +76,7 @@ impl Folders {
 
     /// Makes the folders on the way, and returns the last with the file's name in it.
     fn prepare(&self, path: &SandboxPath) -> Result<(Dir, PathBuf)> {
-        let (root, inner) = self.locate(path)?;
-        ensure!(root.access == Access::Rw, "{} is read-only", root.name);
-        let top = root.open()?;
+        let (top, (_, inner)) = (self.writable_root(path)?.open()?, self.locate(path)?);
         let prepare = || {
             // A write to a link goes to its target, and the link stays.
             let is_link = top.symlink_metadata(inner).is_ok_and(|found| found.is_symlink());

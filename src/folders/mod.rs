@@ -55,11 +55,15 @@ impl Folders {
 
     /// The owner's own folders.
     pub fn mapped(&self) -> impl Iterator<Item = &Root> {
-        self.roots.iter().filter(|root| root.name.starts_with(MAPPED))
+        self.roots.iter().filter(|root| root.is_mapped())
     }
 }
 
 impl Root {
+    pub fn is_mapped(&self) -> bool {
+        self.name.starts_with(MAPPED)
+    }
+
     pub fn short_name(&self) -> &str {
         self.name.rsplit('/').next().unwrap_or_default()
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{MAPPED, MountTable, Root};
+use super::{MountTable, Root};
 use crate::config::{Access, Home};
 
 /// docker-compose.yml mounts itself here, which shows where it and `.env` are on the host.
@@ -33,10 +33,16 @@ pub fn reason(root: &Root, all: &[Root], home: &Home, table: &MountTable) -> Opt
     let exposes = |path: &Path| table.reaches(&root.path, &real(path));
     let lies_in = |path: &Path| table.reaches(&real(path), &root.path);
     let holds_a_hop = |path: PathBuf| hops(path).any(|hop| table.reaches(&root.path, &hop));
-    let is_mapped = root.name.starts_with(MAPPED);
+    let is_mapped = root.is_mapped();
 
-    let mut settings =
-        [home.root().into(), home.state(), home.config_file(), home.policy_file()].into_iter();
+    let mut settings = [
+        home.root().into(),
+        home.state(),
+        home.config_file(),
+        home.policy_file(),
+        home.chat_policy_file(),
+    ]
+    .into_iter();
     let exposed = if settings.any(holds_a_hop)
         || lies_in(&home.state())
         || (is_mapped && lies_in(home.root()))

@@ -1,12 +1,29 @@
 //! What a call would do, in the terms that the gate judges.
 
 use std::fmt;
+use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use url::Url;
 
 use crate::folders::SandboxPath;
+use crate::net::host_name;
 use crate::text;
+
+/// The name for all three reads together, in a rule or a grant.
+pub const READ: &str = "http.read";
+const READS: [&str; 4] = [READ, "http.get", "http.head", "http.git_fetch"];
+/// Families that may need a yes, and yet send nothing of the model's away.
+const LOCAL_FAMILIES: [&str; 2] = ["folder.", "sandbox."];
+
+pub fn is_read(action: &str) -> bool {
+    READS.contains(&action)
+}
+
+/// Whether an action of an outward tier counts as a write.
+pub fn is_send(action: &str) -> bool {
+    !is_read(action) && !LOCAL_FAMILIES.iter().any(|family| action.starts_with(family))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,7 +36,7 @@ pub enum Tier {
 }
 
 /// From the mildest to the strictest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
     Allow,
@@ -39,6 +56,18 @@ pub enum Target {
     None,
     Path(SandboxPath),
     Url(Url),
+    /// A TCP connection to this URL's host and port.
+    Socket(Url),
+}
+
+/// What a yes covers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Span {
+    Once,
+    /// Every action of its [`Grant`](super::Grant) until the run ends.
+    Run,
+    /// The same, but no longer than this.
+    Limited(Duration),
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +80,15 @@ pub struct Action {
     pub preview: String,
     /// A GET that carries nothing but its URL. It is read-only if that URL was supplied.
     pub is_plain_get: bool,
+    /// The names of the secrets that would be sent with it.
+    pub secrets: Vec<String>,
+    /// It changes what the model is told in later conversations.
+    pub is_instruction: bool,
+    pub span: Span,
+    /// Something that the owner should know before answering.
+    pub remark: Option<String>,
+    /// For a question about several actions at once. Each is judged by itself.
+    pub parts: Vec<Action>,
 }
 
 /// The gate asks the arguments themselves, so what it judges is what will run.
@@ -66,7 +104,23 @@ impl Action {
             title: title.into(),
             preview: preview.into(),
             is_plain_get: false,
+            secrets: Vec::new(),
+            is_instruction: false,
+            span: Span::Once,
+            remark: None,
+            parts: Vec::new(),
         }
+    }
+
+    /// Its parts, or else itself.
+    pub fn leaves(&self) -> &[Self] {
+        if self.parts.is_empty() { std::slice::from_ref(self) } else { &self.parts }
+    }
+
+    pub fn is_send(&self) -> bool {
+        let sends =
+            |leaf: &Self| leaf.kind.tier >= Tier::ExternallyVisible && is_send(leaf.kind.name);
+        self.leaves().iter().any(sends)
     }
 
     /// The title, fit for one line of a chat or a listing.
@@ -78,6 +132,21 @@ impl Action {
         let action =
             Self::new(kind, format!("{verb} {path}"), format!("{path}\n\n{more}").trim_end());
         Self { target: Target::Path(path.clone()), ..action }
+    }
+}
+
+impl Describe for Action {
+    fn describe(&self) -> Action {
+        self.clone()
+    }
+}
+
+impl Target {
+    pub fn url(&self) -> Option<&Url> {
+        match self {
+            Self::Url(url) | Self::Socket(url) => Some(url),
+            Self::None | Self::Path(_) => None,
+        }
     }
 }
 
@@ -119,6 +188,10 @@ impl fmt::Display for Target {
             Self::None => Ok(()),
             Self::Path(path) => path.fmt(formatter),
             Self::Url(url) => url.fmt(formatter),
+            Self::Socket(url) => {
+                let port = url.port_or_known_default().unwrap_or_default();
+                write!(formatter, "{}:{port}", host_name(url))
+            }
         }
     }
 }

@@ -1,30 +1,52 @@
 //! Decides whether a call may run, asks the owner when it must, and writes down every decision.
 
 mod action;
+mod consult;
+mod grant;
+mod judge;
+mod live_policy;
+mod origin;
 pub mod outside;
 mod pattern;
 mod policy;
 mod question;
+mod suspicion;
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use tokio::time::Instant;
 
-pub use self::action::{Action, ActionKind, Decision, Describe, Target, Tier};
-pub use self::policy::{LivePolicy, Policy, Ruling, Vocabulary};
+pub use self::action::{
+    Action, ActionKind, Decision, Describe, READ, Span, Target, Tier, is_read, is_send,
+};
+pub use self::grant::Grant;
+use self::judge::Judgement;
+pub use self::live_policy::{ChatPolicy, InForce, LivePolicy, can_loosen};
+pub use self::origin::{Origin, Program, RunState};
+pub use self::policy::{Policy, Rule, Ruling, Vocabulary, parse_target};
 pub use self::question::answer_in_words;
+use crate::lock;
 use crate::net::Reach;
 use crate::protocol::{Progress, Verdict};
-use crate::store::{AuditEntry, Author, Outcome, Store};
-
-const FREE_FETCHES_PER_RUN: u32 = 50;
-const COMPOSED: &str = "The model may have composed this address, so it could carry your data.";
+use crate::secrets::Secrets;
+use crate::store::{AuditEntry, Outcome, Store, Tx};
 
 /// Leave to run one call, once, with exactly these arguments. Only [`Gate::authorize`] makes one.
 #[must_use]
 pub struct Permit<A> {
     arguments: A,
-    reach: Reach,
+    terms: Terms,
+}
+
+/// What a permit holds its user to.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub reach: Reach,
+    /// It was let through as a plain GET, so none of the program's headers may go with it.
+    pub is_plain: bool,
+    pub until: Option<Instant>,
 }
 
 impl<A> Permit<A> {
@@ -32,30 +54,8 @@ impl<A> Permit<A> {
         self.arguments
     }
 
-    pub fn reach(&self) -> Reach {
-        self.reach
-    }
-}
-
-/// What the gate counts over one run.
-#[derive(Default)]
-pub struct RunTally {
-    free_fetches: AtomicU32,
-}
-
-/// Where an action comes from.
-pub struct Origin<'a> {
-    pub conversation: &'a str,
-    /// Names the tool call, the same way after a restart.
-    pub step: String,
-    tally: &'a RunTally,
-    /// A call can lead to several actions, and each needs a yes of its own.
-    actions: AtomicU32,
-}
-
-impl<'a> Origin<'a> {
-    pub fn new(conversation: &'a str, step: String, tally: &'a RunTally) -> Self {
-        Self { conversation, step, tally, actions: AtomicU32::new(0) }
+    pub fn terms(&self) -> Terms {
+        self.terms
     }
 }
 
@@ -70,127 +70,127 @@ pub enum Refusal {
     Passed,
     #[error("Not run: the owner did not answer.")]
     Unanswered,
+    #[error("Not run: the program gave up before the owner answered.")]
+    GivenUp,
+    #[error(
+        "Not run: this run has made its {0} outward writes (budget.outward_writes). Tell the \
+         owner what is left. In their next request, web_batch sends many as one."
+    )]
+    TooManySends(u32),
 }
 
 pub struct Gate {
     store: Store,
     pub policy: LivePolicy,
-}
-
-struct Judgement {
-    tier: Tier,
-    ruling: Ruling,
-    reach: Reach,
-    /// Why the owner is asked, where that is not plain from the action.
-    remark: Option<&'static str>,
+    secrets: Arc<Secrets>,
+    max_sends: u32,
 }
 
 impl Gate {
-    pub fn new(store: Store, policy: LivePolicy) -> Self {
-        Self { store, policy }
+    pub fn new(store: Store, policy: LivePolicy, secrets: Arc<Secrets>, max_sends: u32) -> Self {
+        Self { store, policy, secrets, max_sends }
     }
 
     /// The error is a [`Refusal`] unless the store failed. The action is on record as started
     /// before the permit exists.
-    pub async fn authorize<A: Describe>(
-        &self,
-        arguments: A,
-        origin: &Origin<'_>,
-    ) -> Result<Permit<A>> {
+    pub async fn authorize<A: Describe>(&self, arguments: A, origin: &Origin) -> Result<Permit<A>> {
         let action = arguments.describe();
         let nth = origin.actions.fetch_add(1, Ordering::Relaxed);
         let mut judged = self.judge(&action, origin)?;
         // A question from before a restart stands, even if the action would now need none.
         let asked = self.store.tx(|tx| tx.questions_of_step(&origin.step))?;
-        if asked.iter().any(|asked| asked.nth == nth) {
+        if asked.iter().any(|asked| (&asked.step, asked.nth) == (&origin.step, nth)) {
             judged.ruling.decision = judged.ruling.decision.max(Decision::Confirm);
         }
+        if judged.ruling.decision != Decision::Deny && lock(&origin.run.grants).take_ticket(&action)
+        {
+            judged.ruling = Ruling::new(Decision::Allow, "your yes to its batch");
+            judged.granted = Some(None);
+        }
         let mut verdict = None;
-        if judged.ruling.decision == Decision::Confirm {
-            // The row is there while the question waits, and stays if the run is stopped meanwhile.
-            self.record(&action, &judged, origin, "asked", Outcome::NotRun)?;
-            verdict = Some(question::ask(&self.store, origin, nth, &action, judged.remark).await?);
+        let is_over_cap =
+            action.is_send() && self.store.tx(|tx| tx.sends_of(origin.run.id))? >= self.max_sends;
+        if judged.ruling.decision == Decision::Confirm && !is_over_cap {
+            verdict = self.consult(&action, &judged, origin, nth).await?;
             // The wait can be long, and a denial written meanwhile beats the yes.
             let now = self.judge(&action, origin)?;
-            judged.reach = now.reach;
-            if now.ruling.decision == Decision::Deny {
+            let is_yes = matches!(verdict, Some(Verdict::Yes | Verdict::Always));
+            (judged.reach, judged.granted) = (now.reach, now.granted);
+            if verdict.is_none() || (is_yes && now.ruling.decision == Decision::Deny) {
                 judged = now;
             }
         }
         let (word, refusal) = match (judged.ruling.decision, verdict) {
             (Decision::Deny, _) => ("denied", Some(Refusal::Denied(judged.ruling.rule.clone()))),
             (Decision::Allow, _) => ("allowed", None),
-            (_, Some(Verdict::Yes)) => ("approved", None),
+            _ if is_over_cap => ("denied", Some(Refusal::TooManySends(self.max_sends))),
+            (_, Some(Verdict::Yes | Verdict::Always)) => ("approved", None),
             (_, Some(Verdict::No)) => ("declined", Some(Refusal::Declined)),
             (_, Some(Verdict::Passed)) => ("declined", Some(Refusal::Passed)),
             _ => ("unanswered", Some(Refusal::Unanswered)),
         };
-        self.record(
-            &action,
-            &judged,
-            origin,
-            word,
-            if refusal.is_some() { Outcome::NotRun } else { Outcome::Started },
-        )?;
-        if let Some(refusal) = refusal {
-            return Err(refusal.into());
+        let refusal = refusal.or(origin.given_up.is_cancelled().then_some(Refusal::GivenUp));
+        self.conclude(&action, &mut judged, origin, word, refusal)?;
+
+        let is_plain = action.is_plain_get && judged.tier == Tier::ReadOnly;
+        origin.run.free_fetches.fetch_add(is_plain.into(), Ordering::Relaxed);
+        // The parts of a step can run into the thousands.
+        if !origin.step.contains('/') {
+            self.store.show_progress(&origin.conversation, Progress::Step(action.summary()));
         }
-        if action.is_plain_get && judged.tier == Tier::ReadOnly {
-            origin.tally.free_fetches.fetch_add(1, Ordering::Relaxed);
-        }
-        self.store.show_progress(origin.conversation, Progress::Step(action.summary()));
-        Ok(Permit { arguments, reach: judged.reach })
+        let terms = Terms { reach: judged.reach, is_plain, until: judged.granted.flatten() };
+        Ok(Permit { arguments, terms })
+    }
+
+    pub fn denies(&self, action: &Action, origin: &Origin) -> Result<bool> {
+        Ok(self.judge(action, origin)?.ruling.decision == Decision::Deny)
     }
 
     /// Whether policy singles this action out, so that it cannot ride on an earlier decision.
     pub fn objects_to(&self, action: &Action, reach: Reach) -> bool {
-        let (policy, _) = self.policy.current();
-        policy.reach(&action.target) != reach
-            || policy.decide(action.kind.name, Tier::ReadOnly, &action.target).decision
+        let policy = self.policy.current();
+        policy.file.reach(&action.target) != reach
+            || policy.decide(action.kind.name, Tier::ReadOnly, &action.target, &[]).decision
                 != Decision::Allow
     }
 
-    fn judge(&self, action: &Action, origin: &Origin) -> Result<Judgement> {
-        let (policy, _) = self.policy.current();
-        let reach = policy.reach(&action.target);
-        let (mut tier, mut remark) = (action.kind.tier, None);
-        let target = action.target.to_string();
-        if action.is_plain_get {
-            let is_within_cap =
-                origin.tally.free_fetches.load(Ordering::Relaxed) < FREE_FETCHES_PER_RUN;
-            match (self.store.tx(|tx| tx.url_author(origin.conversation, &target))?, reach) {
-                (Some(Author::Owner), _) | (Some(Author::PublicSite), Reach::Public)
-                    if is_within_cap =>
-                {
-                    tier = Tier::ReadOnly
-                }
-                _ if !is_within_cap => {
-                    remark = Some("This run has used up the pages that it may read without asking.")
-                }
-                (_, Reach::Listed) => {
-                    remark = Some("This address is on a private network, and you did not write it.")
-                }
-                _ => remark = Some(COMPOSED),
+    /// Counts a write and records the decision in one step, so that parallel ones keep to the cap.
+    fn conclude(
+        &self,
+        action: &Action,
+        judged: &mut Judgement,
+        origin: &Origin,
+        mut word: &str,
+        mut refusal: Option<Refusal>,
+    ) -> Result<()> {
+        // The parts of a batch that nobody was asked about count one by one.
+        let is_new = word == "approved" || (judged.granted.is_none() && action.parts.is_empty());
+        let counts = action.is_send() && is_new;
+        let is_routine_read = is_read(action.kind.name) && origin.program.is_some();
+        let is_outward = judged.tier >= Tier::ExternallyVisible || word == "approved";
+        let must_outlast_power = refusal.is_none() && is_outward && !is_routine_read;
+        let write = |tx: &Tx| {
+            if refusal.is_none() && counts && !tx.count_send(origin.run.id, self.max_sends)? {
+                (word, refusal) = ("denied", Some(Refusal::TooManySends(self.max_sends)));
             }
+            if matches!(refusal, Some(Refusal::TooManySends(_))) {
+                judged.ruling.rule = "budget.outward_writes".into();
+            }
+            let outcome = if refusal.is_some() { Outcome::NotRun } else { Outcome::Started };
+            self.record(tx, action, judged, origin, word, outcome)
+        };
+        let written =
+            if must_outlast_power { self.store.synced_tx(write) } else { self.store.tx(write) };
+        written.context("Not run: the audit log cannot be written")?;
+        match refusal {
+            Some(refusal) => bail!(refusal),
+            None => Ok(()),
         }
-        let mut ruling = policy.decide(action.kind.name, tier, &action.target);
-        let could_repeat = tier >= Tier::ExternallyVisible && ruling.decision != Decision::Deny;
-        if could_repeat
-            && self.store.tx(|tx| tx.last_attempt_is_unknown(action.kind.name, &target))?
-        {
-            ruling = Ruling {
-                decision: Decision::Confirm,
-                rule: "the last attempt's outcome is unknown".into(),
-            };
-            remark = Some(
-                "The last attempt was cut off and may have gone through. This could repeat it.",
-            );
-        }
-        Ok(Judgement { tier, ruling, reach, remark })
     }
 
     fn record(
         &self,
+        tx: &Tx,
         action: &Action,
         judged: &Judgement,
         origin: &Origin,
@@ -199,7 +199,7 @@ impl Gate {
     ) -> Result<()> {
         let entry = AuditEntry {
             at: chrono::Utc::now().timestamp(),
-            origin: origin.conversation.into(),
+            origin: origin.conversation.to_string(),
             action: action.kind.name.into(),
             tier: judged.tier.to_string(),
             target: action.target.to_string(),
@@ -209,11 +209,7 @@ impl Gate {
             outcome: outcome.as_str().into(),
         };
         tracing::debug!(action = entry.action, tier = entry.tier, "gate: {decision}");
-        let write = |tx: &crate::store::Tx| tx.record_decision(&origin.step, &entry);
-        let is_outward = outcome == Outcome::Started
-            && (judged.tier >= Tier::ExternallyVisible || decision == "approved");
-        let written = if is_outward { self.store.synced_tx(write) } else { self.store.tx(write) };
-        written.context("Not run: the audit log cannot be written")
+        tx.record_decision(origin.run.id, &origin.step, &entry)
     }
 }
 

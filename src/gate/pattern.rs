@@ -1,7 +1,7 @@
 //! The `target` of a rule.
 
 use percent_encoding::percent_decode_str;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use wildmatch::WildMatchPattern;
 
 use super::{Decision, Target};
@@ -11,8 +11,8 @@ use crate::net::{HostAndPort, host_name};
 /// `*` stands for any text; no other character is special.
 pub type Glob = WildMatchPattern<'*', '\0'>;
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct TargetPattern {
     pub written: String,
     scope: Scope,
@@ -60,6 +60,12 @@ impl TryFrom<String> for TargetPattern {
     }
 }
 
+impl From<TargetPattern> for String {
+    fn from(pattern: TargetPattern) -> Self {
+        pattern.written
+    }
+}
+
 impl TargetPattern {
     /// Where servers could read a URL in several ways, a rule that allows must match them all,
     /// and any other rule needs to match only one.
@@ -68,7 +74,10 @@ impl TargetPattern {
         match (&self.scope, target) {
             (Scope::Anything, _) => true,
             (Scope::Files(pattern), Target::Path(path)) => covers(pattern, path.as_str(), allows),
-            (Scope::Web { scheme, subdomains, host, path }, Target::Url(url)) => {
+            (
+                Scope::Web { scheme, subdomains, host, path },
+                Target::Url(url) | Target::Socket(url),
+            ) => {
                 let name = host_name(url);
                 let host_matches = if *subdomains {
                     name.ends_with(&format!(".{}", host.host))
@@ -107,11 +116,17 @@ impl TargetPattern {
                         || covers(folder, fixed, true)
                         || (fixed != pattern && folder.starts_with(fixed))
                 };
-                action.starts_with("file.") && folders.iter().any(meets)
+                takes_path(action) && folders.iter().any(meets)
             }
-            Scope::Web { .. } => action.starts_with("http."),
+            Scope::Web { path, .. } => {
+                action.starts_with("http.") || (action.starts_with("tcp.") && path == "/")
+            }
         }
     }
+}
+
+pub fn takes_path(action: &str) -> bool {
+    action.starts_with("file.") || action == "folder.write"
 }
 
 fn decode(path: &str) -> String {

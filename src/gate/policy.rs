@@ -1,34 +1,36 @@
 //! policy.yaml, and the decision that it gives for an action.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::fmt;
 
-use anyhow::Result;
-use serde::Deserialize;
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
 
-use super::pattern::{Glob, TargetPattern};
+use super::action::{READ, is_read};
+use super::pattern::{Glob, TargetPattern, takes_path};
 use super::{ActionKind, Decision, Target, Tier};
 use crate::config::yaml::Document;
-use crate::net::{HostAndPort, Reach, is_plainly_private};
-use crate::{lock, text};
+use crate::folders::SandboxPath;
+use crate::net::{HostAndPort, Reach, is_plainly_private, web_url};
+use crate::text;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
-    tiers: BTreeMap<Tier, Decision>,
-    rules: Vec<Rule>,
-    private_hosts: Vec<HostAndPort>,
+    pub tiers: BTreeMap<Tier, Decision>,
+    pub rules: Vec<Rule>,
+    pub private_hosts: Vec<HostAndPort>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Rule {
-    action: String,
+pub struct Rule {
+    /// A name, a pattern of names, or a tier.
+    pub action: String,
     /// A blank one is an error, or a half-written rule would cover everything.
-    #[serde(default, deserialize_with = "present")]
-    target: Option<TargetPattern>,
-    decision: Decision,
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub target: Option<TargetPattern>,
+    pub decision: Decision,
 }
 
 fn present<'de, D: serde::Deserializer<'de>>(value: D) -> Result<Option<TargetPattern>, D::Error> {
@@ -40,78 +42,98 @@ pub struct Ruling {
     pub decision: Decision,
     /// What decided it, in words.
     pub rule: String,
+    /// No rule matched, so the tier decided.
+    pub is_default: bool,
+}
+
+impl Ruling {
+    pub fn new(decision: Decision, rule: impl Into<String>) -> Self {
+        Self { decision, rule: rule.into(), is_default: false }
+    }
 }
 
 impl Policy {
-    pub fn read(file: &Path, known: &Vocabulary) -> Result<Self> {
-        Self::new(&Document::read(file)?, known)
-    }
-
-    /// A rule that can match nothing is an error: the owner believes that it protects them.
-    fn new(source: &Document, known: &Vocabulary) -> Result<Self> {
+    pub fn new(source: &Document, known: &Vocabulary) -> Result<Self> {
         let policy: Self = source.decode()?;
         for (index, rule) in policy.rules.iter().enumerate() {
-            let at = |key, problem| source.error_at(&["rules", &index.to_string(), key], problem);
-            let named: Vec<_> = known.actions.iter().filter(|kind| rule.names(kind.name)).collect();
-            if named.is_empty() {
-                return Err(at("action", known.unknown_action(&rule.action)));
-            }
-            if rule.target.as_ref().is_some_and(|target| {
-                !named.iter().any(|kind| target.suits(kind.name, &known.folders))
-            }) {
-                return Err(at("target", known.unknown_target()));
-            }
+            rule.check(known).map_err(|(key, problem)| {
+                source.error_at(&["rules", &index.to_string(), key], problem)
+            })?;
         }
         Ok(policy)
     }
 
     pub fn reach(&self, target: &Target) -> Reach {
-        match target {
-            Target::Url(url) if self.private_hosts.iter().any(|host| host.covers(url)) => {
-                Reach::Listed
-            }
+        match target.url() {
+            Some(url) if self.private_hosts.iter().any(|host| host.covers(url)) => Reach::Listed,
             _ => Reach::Public,
         }
     }
 
     /// A rule beats its tier, and among matching rules the strictest wins.
     pub fn decide(&self, action: &str, tier: Tier, target: &Target) -> Ruling {
-        if matches!(target, Target::Url(url) if is_plainly_private(url))
-            && self.reach(target) == Reach::Public
-        {
-            return Ruling {
-                decision: Decision::Deny,
-                rule: "a private address that is not in private_hosts".into(),
-            };
+        if target.url().is_some_and(is_plainly_private) && self.reach(target) == Reach::Public {
+            return Ruling::new(Decision::Deny, "a private address that is not in private_hosts");
         }
-        let matching = self.rules.iter().zip(1..).filter(|(rule, _)| {
-            rule.names(action)
-                && rule.target.as_ref().is_none_or(|pattern| pattern.matches(target, rule.decision))
-        });
-        if let Some((rule, number)) = matching.max_by_key(|(rule, _)| rule.decision) {
-            let target = rule
-                .target
-                .as_ref()
-                .map(|target| format!(" {}", target.written))
-                .unwrap_or_default();
-            return Ruling {
-                decision: rule.decision,
-                rule: format!("rule {number} of policy.yaml ({}{target})", rule.action),
-            };
+        if let Some((number, rule)) = strictest(&self.rules, action, tier, target) {
+            return Ruling::new(rule.decision, format!("rule {number} of policy.yaml ({rule})"));
         }
-        match self.tiers.get(&tier) {
-            Some(&decision) => Ruling { decision, rule: format!("tiers.{tier} in policy.yaml") },
-            None => Ruling {
-                decision: tier.default_decision(),
-                rule: format!("the default for {tier}"),
-            },
+        let (decision, rule) = match self.tiers.get(&tier) {
+            Some(&decision) => (decision, format!("tiers.{tier} in policy.yaml")),
+            None => (tier.default_decision(), format!("the default for {tier}")),
+        };
+        Ruling { decision, rule, is_default: true }
+    }
+}
+
+/// The strictest rule that matches, and its number from 1.
+pub fn strictest<'a>(
+    rules: &'a [Rule],
+    action: &str,
+    tier: Tier,
+    target: &Target,
+) -> Option<(usize, &'a Rule)> {
+    let matches = |(_, rule): &(usize, &Rule)| {
+        // A bare connection could speak HTTP to a host that is closed to it.
+        let closes_host = matches!(target, Target::Socket(_))
+            && rule.decision == Decision::Deny
+            && rule.target.is_some()
+            && rule.names("http.get", tier);
+        (closes_host || rule.names(action, tier))
+            && rule.target.as_ref().is_none_or(|pattern| pattern.matches(target, rule.decision))
+    };
+    (1..).zip(rules).filter(matches).max_by_key(|(_, rule)| rule.decision)
+}
+
+impl Rule {
+    pub fn names(&self, action: &str, tier: Tier) -> bool {
+        let glob = Glob::new_case_insensitive(self.action.trim());
+        glob.matches(action)
+            || (is_read(action) && self.action.trim().eq_ignore_ascii_case(READ))
+            || self.action.trim().eq_ignore_ascii_case(&tier.to_string())
+    }
+
+    /// A rule that can match nothing is an error: the owner believes that it protects them.
+    /// The error is the key at fault, and what is wrong with it.
+    pub fn check(&self, known: &Vocabulary) -> Result<(), (&'static str, String)> {
+        let named: Vec<_> =
+            known.actions.iter().filter(|kind| self.names(kind.name, kind.tier)).collect();
+        if named.is_empty() {
+            return Err(("action", known.unknown_action(&self.action)));
+        }
+        match &self.target {
+            Some(target) if !named.iter().any(|kind| target.suits(kind.name, &known.folders)) => {
+                Err(("target", known.unknown_target()))
+            }
+            _ => Ok(()),
         }
     }
 }
 
-impl Rule {
-    fn names(&self, action: &str) -> bool {
-        Glob::new_case_insensitive(self.action.trim()).matches(action)
+impl fmt::Display for Rule {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.action)?;
+        self.target.iter().try_for_each(|target| write!(formatter, " {}", target.written))
     }
 }
 
@@ -132,59 +154,28 @@ impl Vocabulary {
 
     fn unknown_target(&self) -> String {
         format!(
-            "it can never match: http actions take a host, file actions a path in one of {}, \
-             and others no target",
+            "it can never match: http and tcp actions take a host, file actions a path in one \
+             of {}, and others no target",
             self.folders.join(", ")
         )
     }
 }
 
-/// Follows the file as it changes. While the file is wrong, the last good policy stays.
-pub struct LivePolicy {
-    file: PathBuf,
-    known: Vocabulary,
-    state: Mutex<Seen>,
-}
-
-struct Seen {
-    /// Compared whole: timestamps are too coarse, and unreliable on some mounts.
-    bytes: Option<Vec<u8>>,
-    policy: Arc<Policy>,
-    error: Option<String>,
-}
-
-impl LivePolicy {
-    pub fn open(file: PathBuf, known: Vocabulary) -> Result<Self> {
-        let bytes = std::fs::read(&file).ok();
-        let policy = Arc::new(Policy::read(&file, &known)?);
-        Ok(Self { file, known, state: Mutex::new(Seen { bytes, policy, error: None }) })
-    }
-
-    /// The policy in force, and what is wrong with the file if that is an older one.
-    pub fn current(&self) -> (Arc<Policy>, Option<String>) {
-        let mut seen = lock(&self.state);
-        let bytes = std::fs::read(&self.file).ok();
-        if bytes != seen.bytes {
-            // Editors remove or empty a file on the way to saving it, and its denials must hold meanwhile.
-            let read = match &bytes {
-                Some(bytes) if !bytes.is_empty() => Policy::read(&self.file, &self.known),
-                _ => Err(anyhow::anyhow!(
-                    "{} is empty or gone; write {{}} in it for the defaults",
-                    self.file.display()
-                )),
-            };
-            seen.bytes = bytes;
-            seen.error = read
-                .as_ref()
-                .err()
-                .map(|error| format!("{error:#}; the last good policy stays in force"));
-            match (read, &seen.error) {
-                (Ok(policy), _) => seen.policy = Arc::new(policy),
-                (Err(_), error) => tracing::error!("{}", error.as_deref().unwrap_or_default()),
-            }
+/// A target as the owner types one for this action.
+pub fn parse_target(action: &str, written: Option<&str>) -> Result<Target> {
+    let Some(written) = written else { return Ok(Target::None) };
+    let url = || match written.contains("://") {
+        true => web_url(written),
+        false => web_url(&format!("https://{written}")),
+    };
+    Ok(match action.split('.').next() {
+        Some("http") => Target::Url(url()?),
+        Some("tcp") => Target::Socket(url().context("expected HOST:PORT")?),
+        _ if takes_path(action) => {
+            Target::Path(SandboxPath::try_from(written.to_owned()).map_err(anyhow::Error::msg)?)
         }
-        (seen.policy.clone(), seen.error.clone())
-    }
+        _ => bail!("{action} has no target"),
+    })
 }
 
 #[cfg(test)]

@@ -25,21 +25,14 @@ fn action(url: &str) -> Action {
 impl Fixture {
     fn new(owner_wrote: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let policy_file = folder.path().join("policy.yaml");
-        std::fs::write(&policy_file, "private_hosts: [nas.example]").unwrap();
+        let home = crate::config::Home::at(folder.path().into());
+        std::fs::write(home.policy_file(), "private_hosts: [nas.example]").unwrap();
         let store = Store::open(&folder.path().join("db")).unwrap();
         store.tx(|tx| outside::note_owner_urls(tx, CHAT, owner_wrote)).unwrap();
-        Self {
-            gate: Gate::new(
-                store,
-                LivePolicy::open(
-                    policy_file,
-                    Vocabulary { actions: vec![GET], folders: Vec::new() },
-                )
-                .unwrap(),
-            ),
-            folder,
-        }
+        let policy =
+            LivePolicy::open(&home, Vocabulary { actions: vec![GET], folders: Vec::new() })
+                .unwrap();
+        Self { gate: Gate::new(store, policy, Secrets::new(&home).into(), 20), folder }
     }
 
     fn serve(&self, url: &str, page: &str) {
@@ -52,7 +45,7 @@ impl Fixture {
 
     fn is_free(&self, url: &str) -> bool {
         let judged =
-            self.gate.judge(&action(url), &Origin::new(CHAT, "1.0".into(), &RunTally::default()));
+            self.gate.judge(&action(url), &Origin::new(CHAT, "1.0".into(), <_>::default()));
         judged.unwrap().ruling.decision == Decision::Allow
     }
 }
@@ -97,14 +90,17 @@ fn a_site_cannot_launder_what_the_model_wrote() {
 async fn a_question_expires_after_a_day() {
     let Fixture { gate, folder } = Fixture::new("");
     let url = "https://a.example/";
-    let question =
-        Question { id: "old".into(), title: "Get?".into(), remark: None, details: url.into() };
+    let question = Question {
+        id: "old".into(),
+        title: "Get?".into(),
+        remark: None,
+        details: url.into(),
+        always: None,
+    };
     gate.store.tx(|tx| tx.ask(CHAT, "1.0", 0, &question)).unwrap();
     let database = rusqlite::Connection::open(folder.path().join("db")).unwrap();
     database.execute("UPDATE questions SET at = at - 86400", []).unwrap();
-    let tally = RunTally::default();
-    let verdict =
-        question::ask(&gate.store, &Origin::new(CHAT, "1.0".into(), &tally), 0, &action(url), None)
-            .await;
+    let origin = Origin::new(CHAT, "1.0".into(), <_>::default());
+    let verdict = question::ask(&gate.store, &origin, 0, question).await;
     assert_eq!(verdict.unwrap(), Verdict::Expired);
 }

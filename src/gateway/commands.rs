@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::{policy, undo};
 use crate::agent::Agent;
 use crate::protocol::Command;
 use crate::store::Tx;
@@ -10,13 +11,26 @@ use crate::text::nearest;
 const GREETING: &str =
     "Hello, I am Steward. Tell me what you need, in your own words. /help says what I can do.";
 
-/// Returns the reply. For `/stop` and `/reset`, the run's task has been ended already.
-pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Result<String> {
+pub enum Said {
+    Notice(String),
+    /// The command was not carried out.
+    Refusal(String),
+    /// The reply comes when the work is done.
+    Nothing,
+}
+
+/// For `/stop` and `/reset`, the run's task has been ended already.
+pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Result<Said> {
     let is_busy = tx.has_unanswered(conversation)?;
     if is_busy && matches!(command, Command::Stop | Command::Reset) {
         agent.abandon(tx, conversation)?;
     }
-    Ok(match command {
+    Ok(Said::Notice(match command {
+        Command::Undo(words) => return undo::run(words, tx, conversation, agent),
+        Command::Policy(words) => match policy::run(words, &agent.services.gate.policy) {
+            Ok(text) => text,
+            Err(error) => return Ok(Said::Refusal(format!("{error:#}"))),
+        },
         Command::Start => GREETING.into(),
         Command::Help => help(agent),
         Command::Ping if !tx.open_questions(conversation)?.is_empty() => {
@@ -34,14 +48,15 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
             let meant = nearest(name, Command::MENU.map(|(name, ..)| name)).unwrap_or("help");
             format!("There is no command /{name}. Try /{meant}.")
         }
-    })
+    }))
 }
 
 fn help(agent: &Agent) -> String {
     let commands = Command::MENU.map(|(name, _, purpose)| format!("/{name} – {purpose}"));
     format!(
         "I work with your files, run code in a throwaway container, read web pages and remember what you \
-         tell me. Before anything leaves this machine I ask: answer with the buttons, or yes or no.\n\n\
+         tell me. Before anything leaves this machine I ask: answer with the buttons, or yes or no. What I change in \
+         your folders can be undone.\n\n\
          Folders: {}\n\n{}",
         agent.services.folders.names().join(", "),
         commands.join("\n"),

@@ -2,6 +2,8 @@
 //! each conversation that has unanswered messages.
 
 mod commands;
+mod policy;
+mod undo;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -12,12 +14,15 @@ use anyhow::Result;
 use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 
+use self::commands::Said;
 use crate::agent::Agent;
-use crate::protocol::{Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request, Verdict};
+use crate::protocol::{Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request};
 use crate::store::{Delivery, Feed, Store, Tx};
 use crate::{gate, lock};
 
 const STORE_RETRY: Duration = Duration::from_secs(5);
+/// How long `/stop` holds up other requests, for the sake of a whole receipt.
+const SETTLING: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Gateway(Arc<Shared>);
@@ -75,17 +80,24 @@ impl Gateway {
             let worker =
                 lock(&self.0.workers).as_mut().and_then(|workers| workers.remove(conversation));
             end(worker).await;
+            let _ = tokio::time::timeout(SETTLING, self.agent().settled(conversation)).await;
         }
         let stored = self.store().synced_tx(|tx| {
             key.map(|key| tx.note_received(key)).transpose()?;
             match request {
                 Request::Message(message) => take_message(tx, conversation, &message),
-                Request::Answer { question, yes } => take_answer(tx, conversation, &question, yes),
-                Request::Command(command) => notify(
-                    tx,
-                    conversation,
-                    commands::run(&command, tx, conversation, self.agent())?,
-                ),
+                Request::Answer { question, answer } => {
+                    take_answer(tx, conversation, &question, answer)
+                }
+                Request::Command(command) => {
+                    match commands::run(&command, tx, conversation, self.agent())? {
+                        Said::Notice(text) => notify(tx, conversation, text),
+                        Said::Refusal(text) => tx
+                            .enqueue(conversation, Event::reply(ReplyKind::Failure, text))
+                            .map(drop),
+                        Said::Nothing => Ok(()),
+                    }
+                }
             }
         });
         self.wake(conversation);
@@ -200,9 +212,9 @@ fn take_message(tx: &Tx, conversation: &str, message: &Incoming) -> Result<()> {
     tx.accept(conversation, message)
 }
 
-fn take_answer(tx: &Tx, conversation: &str, question: &str, yes: bool) -> Result<()> {
+fn take_answer(tx: &Tx, conversation: &str, question: &str, answer: Answer) -> Result<()> {
     match tx.question(question)?.filter(|asked| asked.conversation == conversation) {
-        Some(asked) => tx.settle(&asked, if yes { Verdict::Yes } else { Verdict::No }),
+        Some(asked) => tx.settle(&asked, answer.verdict_on(&asked.question)),
         None => {
             notify(tx, conversation, "I do not know that question, so nothing was done.".into())
         }

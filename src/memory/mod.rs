@@ -5,9 +5,9 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use crate::config::{Home, Zone, read_text};
+use crate::config::{Home, Zone, read_text, write_private};
 use crate::{lock, text};
 
 /// For each file that goes into every prompt.
@@ -81,6 +81,25 @@ impl Memory {
             append(&path, &format!("- {fact} ({today}, {source}{doubt})"))?;
         }
         Ok(Saved::Note { file, memory_is_full: is_trusted })
+    }
+
+    /// Replaces the one place that has `old`, or adds `new` at the end if `old` is empty.
+    pub fn edit(&self, file: &str, old: &str, new: &str) -> Result<()> {
+        let _one_at_a_time = lock(&self.writing);
+        let path = self.home.join(file);
+        let content = read_text(&path, MAX_STANDING_BYTES)?;
+        let size = content.len() + new.len() + content.lines().count() + new.lines().count() + 2;
+        ensure!(
+            size as u64 <= MAX_STANDING_BYTES + old.len() as u64,
+            "{file} would be over its limit of 64 KiB"
+        );
+        if old.is_empty() {
+            return append(&path, new.trim_end());
+        }
+        let count = content.matches(old).count();
+        ensure!(count == 1, "`old` occurs {count} times in {file}, and must occur once");
+        let newline = if std::fs::read(&path)?.contains(&b'\r') { "\r\n" } else { "\n" };
+        write_private(&path, content.replace(old, new).replace('\n', newline).as_bytes())
     }
 }
 

@@ -1,10 +1,11 @@
 //! Which addresses are public, and which others the owner has listed.
 
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
 /// The special-purpose ranges of the IANA registries. IPv6 outside 2000::/3 is handled below.
@@ -50,9 +51,15 @@ pub fn host_name(url: &Url) -> String {
     }
 }
 
+/// The host, with its port unless that is one of the web's two.
+pub fn site_name(url: &Url) -> String {
+    let port = url.port().filter(|port| ![80, 443].contains(port));
+    HostAndPort { host: host_name(url), port }.to_string()
+}
+
 /// `HOST` or `HOST:PORT`, as the owner writes one. Without a port it stands for every port.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct HostAndPort {
     pub host: String,
     pub port: Option<u16>,
@@ -65,6 +72,19 @@ impl HostAndPort {
 
     pub fn covers_port(&self, url: &Url) -> bool {
         self.port.is_none() || self.port == url.port_or_known_default()
+    }
+}
+
+impl fmt::Display for HostAndPort {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.host)?;
+        self.port.iter().try_for_each(|port| write!(formatter, ":{port}"))
+    }
+}
+
+impl From<HostAndPort> for String {
+    fn from(host: HostAndPort) -> Self {
+        host.to_string()
     }
 }
 
@@ -113,6 +133,36 @@ mod tests {
                 v4.is_private() || v4.is_loopback() || v4.is_link_local() || v4.is_multicast();
             assert!(!(special && is_public(v4.into())), "{v4}");
             assert_eq!(is_public(v4.to_ipv6_mapped().into()), is_public(v4.into()), "{v4}");
+        }
+    }
+
+    #[test]
+    fn any_spelling_of_an_address_is_judged_and_named_as_that_address() {
+        let mut rng = fastrand::Rng::with_seed(6);
+        for _ in 0..10_000 {
+            let first = rng.choice([0, 10, 100, 127, 169, 172, 192, 8, 93]).unwrap();
+            let v4 = Ipv4Addr::new(
+                first,
+                rng.choice([0, 16, 64, 168, 254]).unwrap(),
+                rng.u8(..),
+                rng.u8(..),
+            );
+            let octets = v4.octets().map(|octet| match rng.u8(..3) {
+                0 => format!("{octet}"),
+                1 => format!("0{octet:o}"),
+                _ => format!("0X{octet:x}"),
+            });
+            let escaped = v4.to_string().bytes().map(|byte| format!("%{byte:02x}")).collect();
+            let spellings = [
+                octets.join("."),
+                format!("{v4}."),
+                v4.to_bits().to_string(),
+                format!("[::ffff:{v4}]"),
+                escaped,
+            ];
+            let url = format!("http://{}:81/", rng.choice(spellings).unwrap()).parse().unwrap();
+            assert_eq!(is_plainly_private(&url), !is_public(v4.into()), "{url}");
+            assert_eq!(site_name(&url), format!("{v4}:81"));
         }
     }
 

@@ -7,30 +7,62 @@
 )]
 
 mod address;
+mod authority;
+mod body;
+mod credentials;
+mod oauth;
 pub mod page;
+pub mod proxy;
 mod request;
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use reqwest::dns::{Name, Resolve, Resolving};
-use reqwest::header::{CONTENT_TYPE, LOCATION};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, LOCATION};
 pub use reqwest::{Method, StatusCode};
+use rustls::crypto::CryptoProvider;
 use rustls_platform_verifier::BuilderVerifierExt;
+use tokio::net::TcpStream;
 use url::Url;
 
-pub use self::address::{HostAndPort, host_name, is_plainly_private};
+pub use self::address::{HostAndPort, host_name, is_plainly_private, site_name};
+pub use self::authority::Authority;
+pub use self::oauth::Consent;
 pub use self::request::{HttpRequest, web_url};
+use crate::secrets::Secrets;
 
 pub const MAX_RESPONSE_BYTES: usize = 5 << 20;
 const TIMEOUT: Duration = Duration::from_secs(45);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
+#[derive(Clone)]
 pub struct Net {
-    public: reqwest::Client,
-    /// Skips the address check.
-    listed: reqwest::Client,
+    /// By [`Reach`], and by whether they leave a body as it was sent.
+    clients: [[reqwest::Client; 2]; 2],
+    pub secrets: Arc<Secrets>,
+    renewing: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    /// Decompressed, and within [`TIMEOUT`].
+    Whole,
+    Decoded,
+    AsSent,
+}
+
+/// A response whose body is still on its way.
+pub struct Incoming {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: BoxStream<'static, io::Result<Bytes>>,
 }
 
 /// Which addresses a request may connect to.
@@ -50,13 +82,16 @@ pub struct HttpResponse {
     pub cut: Option<String>,
 }
 
+fn provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "teloxide links ring, and one provider is enough")]
+    rustls::crypto::ring::default_provider().into()
+}
+
 /// Trusts the system's roots, or `SSL_CERT_FILE`. They are loaded once for every client.
 pub fn tls() -> Result<rustls::ClientConfig> {
     static CONFIG: OnceLock<Result<rustls::ClientConfig, rustls::Error>> = OnceLock::new();
     let config = CONFIG.get_or_init(|| {
-        #[expect(deprecated, reason = "teloxide links ring, and one provider is enough")]
-        let provider = rustls::crypto::ring::default_provider();
-        let builder = rustls::ClientConfig::builder_with_provider(provider.into());
+        let builder = rustls::ClientConfig::builder_with_provider(provider());
         Ok(builder
             .with_safe_default_protocol_versions()?
             .with_platform_verifier()?
@@ -72,42 +107,74 @@ pub fn cause(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 impl Net {
-    pub fn new() -> Result<Self> {
-        let builder = || {
+    pub fn new(secrets: Arc<Secrets>) -> Result<Self> {
+        let client = |reach, decodes| {
             // A proxy would resolve names itself, out of sight of the address check.
-            let builder =
-                reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-            anyhow::Ok(
-                builder
-                    .tls_backend_preconfigured(tls()?)
-                    .user_agent(concat!(
-                        "Mozilla/5.0 (compatible; Steward/",
-                        env!("CARGO_PKG_VERSION"),
-                        ")"
-                    ))
-                    .retry(reqwest::retry::never())
-                    .connect_timeout(Duration::from_secs(15))
-                    .timeout(TIMEOUT),
-            )
+            let builder = reqwest::Client::builder()
+                .no_proxy()
+                .redirect(reqwest::redirect::Policy::none())
+                .tls_backend_preconfigured(tls()?)
+                .user_agent(concat!(
+                    "Mozilla/5.0 (compatible; Steward/",
+                    env!("CARGO_PKG_VERSION"),
+                    ")"
+                ))
+                .retry(reqwest::retry::never())
+                .connect_timeout(CONNECT_TIMEOUT)
+                .gzip(decodes);
+            anyhow::Ok(builder.dns_resolver(Arc::new(reach)).build()?)
         };
-        Ok(Self {
-            public: builder()?.dns_resolver(Arc::new(PublicOnly)).build()?,
-            listed: builder()?.build()?,
-        })
+        let both = |reach| anyhow::Ok([client(reach, true)?, client(reach, false)?]);
+        let clients = [both(Reach::Public)?, both(Reach::Listed)?];
+        Ok(Self { clients, secrets, renewing: <_>::default() })
     }
 
-    /// Sends exactly one request: it follows no redirect and never tries again.
+    /// Sends exactly one request: it follows no redirect and never tries again. Unless the error
+    /// is [`Unanswered`], nothing was sent.
     pub async fn send(&self, request: &HttpRequest, reach: Reach) -> Result<HttpResponse> {
-        let client = match reach {
-            Reach::Listed => &self.listed,
-            // An address written as such never meets the resolver.
-            Reach::Public if is_plainly_private(&request.url) => return Err(NotPublic.into()),
-            Reach::Public => &self.public,
+        let response = self.exchange_with_secrets(request, reach, Reading::Whole).await?;
+        Ok(response.collect(&request.url).await)
+    }
+
+    /// The same for a program, which sets its own limits on time and size.
+    pub async fn stream(&self, request: &HttpRequest, reach: Reach) -> Result<Incoming> {
+        self.exchange_with_secrets(request, reach, Reading::AsSent).await
+    }
+
+    /// A bare connection to the URL's host and port.
+    pub async fn connect(&self, to: &Url, reach: Reach) -> Result<impl proxy::Socket + use<>> {
+        let connect = async {
+            let port = to.port_or_known_default().unwrap_or_default();
+            let addresses = reach.look_up(host_name(to).trim_matches(['[', ']']), port).await?;
+            let stream = TcpStream::connect(&addresses[..]).await?;
+            stream.set_nodelay(true)?;
+            Ok(stream)
         };
+        tokio::time::timeout(CONNECT_TIMEOUT, connect).await.context("the host does not answer")?
+    }
+
+    async fn exchange(
+        &self,
+        request: &HttpRequest,
+        reach: Reach,
+        reading: Reading,
+    ) -> Result<Incoming> {
+        // An address written as such never meets the resolver.
+        ensure!(reach == Reach::Listed || !is_plainly_private(&request.url), NotPublic);
+        let client = &self.clients[reach as usize][usize::from(reading == Reading::AsSent)];
         let mut outgoing = client.request(request.method.clone(), request.url.clone());
         outgoing = outgoing.headers(request.headers.clone());
-        if let Some(body) = &request.body {
-            outgoing = outgoing.body(body.clone());
+        match &request.body {
+            Some(body) => {
+                outgoing = outgoing.header(CONTENT_LENGTH, body.size()).body(body.to_send())
+            }
+            None if matches!(request.method, Method::POST | Method::PUT | Method::PATCH) => {
+                outgoing = outgoing.header(CONTENT_LENGTH, 0)
+            }
+            None => {}
+        }
+        if reading == Reading::Whole {
+            outgoing = outgoing.timeout(TIMEOUT);
         }
         let mut response = outgoing.send().await.map_err(|error| {
             if error.is_connect() {
@@ -116,26 +183,37 @@ impl Net {
                 anyhow!(Unanswered(cause(&error)))
             }
         })?;
+        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+        let body = response.bytes_stream().map_err(|error| io::Error::other(cause(&error)));
+        Ok(Incoming { status, headers, body: body.boxed() })
+    }
+}
 
-        let header = |name| str::from_utf8(response.headers().get(name)?.as_bytes()).ok();
-        let status = response.status();
-        let content_type = header(CONTENT_TYPE).and_then(|text| text.parse().ok());
-        let location =
-            header(LOCATION).filter(|_| matches!(status.as_u16(), 301..=303 | 307 | 308));
-        let redirect = location.and_then(|location| request.url.join(location).ok());
+impl Incoming {
+    fn header(&self, name: HeaderName) -> Option<&str> {
+        str::from_utf8(self.headers.get(name)?.as_bytes()).ok()
+    }
+
+    pub fn redirect(&self, from: &Url) -> Option<Url> {
+        let is_redirect = matches!(self.status.as_u16(), 301..=303 | 307 | 308);
+        from.join(self.header(LOCATION).filter(|_| is_redirect)?).ok()
+    }
+
+    async fn collect(mut self, from: &Url) -> HttpResponse {
+        let content_type = self.header(CONTENT_TYPE).and_then(|text| text.parse().ok());
         let mut body = Vec::new();
         let cut = loop {
-            match response.chunk().await {
-                Ok(Some(chunk)) => body.extend_from_slice(&chunk),
-                Ok(None) => break None,
-                Err(error) => break Some(cause(&error)),
+            match self.body.next().await {
+                Some(Ok(chunk)) => body.extend_from_slice(&chunk),
+                Some(Err(error)) => break Some(error.to_string()),
+                None => break None,
             }
             if body.len() > MAX_RESPONSE_BYTES {
                 body.truncate(MAX_RESPONSE_BYTES);
                 break Some("it is over the limit of 5 MiB".into());
             }
         };
-        Ok(HttpResponse { status, content_type, redirect, body, cut })
+        HttpResponse { status: self.status, content_type, redirect: self.redirect(from), body, cut }
     }
 }
 
@@ -147,19 +225,24 @@ pub struct Unanswered(String);
 #[error("the host has a private address and is not in private_hosts of policy.yaml")]
 struct NotPublic;
 
-/// The client connects to the very addresses that were checked here.
-struct PublicOnly;
+impl Reach {
+    /// The connection goes to the very addresses that were checked here.
+    async fn look_up(self, host: &str, port: u16) -> Result<Vec<SocketAddr>> {
+        let found: Vec<_> = tokio::net::lookup_host((host, port)).await?.collect();
+        ensure!(
+            self == Self::Listed || found.iter().all(|found| address::is_public(found.ip())),
+            NotPublic
+        );
+        Ok(found)
+    }
+}
 
-impl Resolve for PublicOnly {
+impl Resolve for Reach {
     fn resolve(&self, name: Name) -> Resolving {
-        Box::pin(async move {
-            let found: Vec<SocketAddr> =
-                tokio::net::lookup_host((name.as_str(), 0)).await?.collect();
-            if !found.iter().all(|found| address::is_public(found.ip())) {
-                return Err(NotPublic.into());
-            }
-            Ok(Box::new(found.into_iter()) as _)
-        })
+        let reach = *self;
+        Box::pin(
+            async move { Ok(Box::new(reach.look_up(name.as_str(), 0).await?.into_iter()) as _) },
+        )
     }
 }
 
@@ -169,7 +252,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_name_that_resolves_to_loopback_gives_no_address() {
-        let refusal = PublicOnly.resolve("localhost".parse().unwrap()).await.err().unwrap();
-        assert!(refusal.is::<NotPublic>());
+        let refusal = Reach::Public.resolve("localhost".parse().unwrap()).await.err().unwrap();
+        assert_eq!(refusal.to_string(), NotPublic.to_string());
     }
 }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use bollard::container::LogOutput;
+use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 use bytes::Bytes;
-use futures_util::StreamExt;
-use steward_runner::call::{Language, PROTOCOL, Purpose, Report};
-use steward_runner::mux::{Mux, Receiver, Side};
-use tokio::time::{Instant, sleep_until, timeout};
+use futures_util::{FutureExt, StreamExt};
+use steward_runner::call::{Command, PROTOCOL, Purpose, Report, Service};
+use steward_runner::mux::{Channel, Mux, Receiver, Side};
+use tokio::time::{sleep, timeout};
 use tokio_util::io::StreamReader;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
@@ -29,38 +30,52 @@ pub struct Container {
     mux: Mux,
     output: Receiver,
     _pump: AbortOnDropHandle<io::Result<()>>,
-    _removal: Removal,
+    pub removal: Removal,
 }
 
 /// Removes the container in the background, however its owner ends.
-struct Removal {
-    id: String,
-    engine: Arc<Engine>,
+pub struct Removal {
+    pub id: String,
+    pub engine: Arc<Engine>,
+    /// Dropped once the container is gone.
+    pub kept: Option<Box<dyn Send + Sync>>,
     tasks: TaskTracker,
+}
+
+impl Removal {
+    pub async fn create(
+        shared: &Shared,
+        engine: &Arc<Engine>,
+        spec: ContainerCreateBody,
+    ) -> Result<Self> {
+        let name = Some(format!("steward-sandbox-{}", text::random_id(6)));
+        let options = CreateContainerOptions { name, ..<_>::default() };
+        let created = engine.docker.create_container(Some(options), spec).await;
+        let id = created.context("Docker did not create a container")?.id;
+        Ok(Self { id, engine: engine.clone(), kept: None, tasks: shared.tasks.clone() })
+    }
 }
 
 impl Drop for Removal {
     fn drop(&mut self) {
-        let (id, engine) = (std::mem::take(&mut self.id), self.engine.clone());
-        self.tasks.spawn(async move { engine.remove(&id).await });
+        let (id, engine, kept) =
+            (std::mem::take(&mut self.id), self.engine.clone(), self.kept.take());
+        self.tasks.spawn(async move {
+            engine.remove(&id).await;
+            drop(kept);
+        });
     }
 }
 
 impl Container {
     /// Create, attach, then start: in this order no container runs without a stream that ends it.
-    pub async fn start(shared: &Shared) -> Result<Self> {
+    pub async fn start(shared: &Arc<Shared>, read_only: &[String]) -> Result<Self> {
         let engine = shared.engine().await?;
-        let fingerprint = Fingerprint::now(shared, &engine).await?;
-        let spec = spec::container(shared, &engine, &fingerprint)?;
-        let docker = &engine.docker;
-        let name = Some(format!("steward-sandbox-{}", text::random_id(6)));
-        let id = docker
-            .create_container(Some(CreateContainerOptions { name, ..<_>::default() }), spec)
-            .await
-            .context("Docker did not create a container")?
-            .id;
+        let fingerprint = Fingerprint::now(shared, &engine, read_only).await?;
         let removal =
-            Removal { id: id.clone(), engine: engine.clone(), tasks: shared.tasks.clone() };
+            Removal::create(shared, &engine, spec::container(shared, &engine, &fingerprint)?)
+                .await?;
+        let (docker, id) = (&engine.docker, &removal.id);
 
         let all = AttachContainerOptions {
             stream: true,
@@ -70,7 +85,7 @@ impl Container {
             ..<_>::default()
         };
         let attached =
-            docker.attach_container(&id, Some(all)).await.context("Docker did not attach")?;
+            docker.attach_container(id, Some(all)).await.context("Docker did not attach")?;
         let complaint = Arc::new(Mutex::new(String::new()));
         let stderr = complaint.clone();
         let stdout = attached.output.map(move |chunk| match chunk.map_err(io::Error::other)? {
@@ -83,7 +98,7 @@ impl Container {
         let (mut mux, pump) = Mux::new(Side::Steward, StreamReader::new(stdout), attached.input);
         let pump = AbortOnDropHandle::new(tokio::spawn(pump));
 
-        docker.start_container(&id, None).await.context("Docker did not start a container")?;
+        docker.start_container(id, None).await.context("Docker did not start a container")?;
         let image = &shared.config.image;
         let output = match timeout(START_TIMEOUT, mux.accept()).await {
             Ok(Some((Purpose::Output { protocol: PROTOCOL }, channel))) => channel.receiver,
@@ -92,22 +107,23 @@ impl Container {
             }
             _ => bail!("the image `{image}` did not start Steward's runner. {}", lock(&complaint)),
         };
-        Ok(Self { fingerprint, mux, output, _pump: pump, _removal: removal })
+        Ok(Self { fingerprint, mux, output, _pump: pump, removal })
     }
 
     pub fn is_alive(&self) -> bool {
         self.mux.is_open()
     }
 
+    /// The command is stopped when `limit` gives the reason for that.
     pub async fn run(
         &mut self,
-        language: Language,
+        command: Command,
         source: String,
-        time_limit: Duration,
+        limit: impl Future<Output = Ending> + Send,
         mut on_output: impl FnMut(&[u8]),
+        on_connection: impl Fn(Service, Channel),
     ) -> Result<Ending> {
-        let mut deadline = Instant::now() + time_limit;
-        let channel = self.mux.open(Purpose::Command { language })?;
+        let channel = self.mux.open(Purpose::Command(command))?;
         let (mut sender, mut report) = (channel.sender, channel.receiver);
         let sent = timeout(START_TIMEOUT, sender.send(source.into())).await;
         sent.ok()
@@ -116,11 +132,17 @@ impl Container {
         drop(sender);
 
         let mut room = MAX_OUTPUT_BYTES;
-        let mut cut_short = None;
+        let (mut limit, mut cut_short) = (limit.boxed(), None);
         loop {
             let limit_reached = tokio::select! {
                 biased;
-                () = sleep_until(deadline) => Ending::OutOfTime,
+                ending = &mut limit => ending,
+                Some((purpose, channel)) = self.mux.accept() => {
+                    if let (Purpose::Connection(service), None) = (purpose, cut_short) {
+                        on_connection(service, channel);
+                    }
+                    continue;
+                }
                 data = self.output.recv() => {
                     let Ok(Some(data)) = data else { break };
                     let kept = data.len().min(room);
@@ -136,7 +158,7 @@ impl Container {
                 return Ok(ending);
             }
             cut_short = Some(limit_reached);
-            deadline = Instant::now() + STOP_GRACE;
+            limit = sleep(STOP_GRACE).map(move |()| limit_reached).boxed();
             let _ = self.mux.open(Purpose::Stop);
         }
         let report = timeout(STOP_GRACE, report.read_to_end(1024)).await.ok().and_then(Result::ok);

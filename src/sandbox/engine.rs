@@ -59,14 +59,19 @@ impl Engine {
         Ok(Self { docker, info, own_container })
     }
 
-    pub async fn image_id(&self, name: &str) -> Result<String> {
+    pub async fn find_image(&self, name: &str) -> Result<Option<String>> {
         match self.docker.inspect_image(name, None::<InspectImageOptions>).await {
-            Ok(image) => image.id.context("Docker gave the image no id"),
-            Err(error) if is_not_found(&error) => {
-                bail!("Docker has no image `{name}`; build it with scripts/build-images")
-            }
+            Ok(image) => Ok(image.id),
+            Err(error) if is_not_found(&error) => Ok(None),
             Err(error) => Err(unreachable(error)),
         }
+    }
+
+    pub async fn image_id(&self, name: &str) -> Result<String> {
+        let found = self.find_image(name).await?;
+        found.with_context(|| {
+            format!("Docker has no image `{name}`; build it with scripts/build-images")
+        })
     }
 
     pub fn source_of(&self, path: &Path) -> Result<Source> {

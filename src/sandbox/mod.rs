@@ -2,31 +2,36 @@
 
 #![allow(clippy::disallowed_types, reason = "the one module that talks to Docker")]
 
+mod call;
 mod container;
 mod engine;
+mod packages;
 mod spec;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-pub use steward_runner::call::{Language, Report};
+use anyhow::{Context, Result, bail};
+pub use steward_runner::call::{Command, Language, Report, Service};
+pub use steward_runner::mux::Channel;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
+pub use self::call::{Call, Pause};
 use self::container::Container;
 use self::engine::Engine;
+use self::packages::Packages;
 use self::spec::Fingerprint;
 use crate::config::{SandboxConfig, Zone};
 use crate::folders::{Folders, Root};
 use crate::{lock, text};
 
 pub const MAX_OUTPUT_BYTES: usize = 16 << 20;
-const MAX_SOURCE_BYTES: usize = 1 << 20;
 const MAX_CALLS_AT_ONCE: usize = 8;
 /// Making and removing containers keeps a small machine busy, so both wait until a quick call's
 /// result is on its way.
@@ -44,8 +49,11 @@ struct Shared {
     engine: OnceCell<Arc<Engine>>,
     /// Containers that wait or are still starting, oldest first. `None` after shutdown.
     pool: Mutex<Option<VecDeque<JoinHandle<Result<Container>>>>>,
+    /// As the latest call wanted them, which the next most likely does too.
+    read_only: Mutex<Vec<String>>,
+    packages: Packages,
     last_start_failed: AtomicBool,
-    calls: Semaphore,
+    calls: Arc<Semaphore>,
     tasks: TaskTracker,
 }
 
@@ -86,8 +94,9 @@ impl Sandbox {
         timezone: Zone,
         folders: Arc<Folders>,
         install: String,
-    ) -> Self {
-        Self(Arc::new(Shared {
+        package_list: PathBuf,
+    ) -> Result<Self> {
+        Ok(Self(Arc::new(Shared {
             config,
             timezone,
             folders,
@@ -96,47 +105,49 @@ impl Sandbox {
             engine: OnceCell::new(),
             pool: Mutex::new(Some(VecDeque::new())),
             last_start_failed: AtomicBool::new(false),
-            calls: Semaphore::new(MAX_CALLS_AT_ONCE),
+            read_only: <_>::default(),
+            packages: Packages::load(package_list)?,
+            calls: Semaphore::new(MAX_CALLS_AT_ONCE).into(),
             tasks: TaskTracker::new(),
-        }))
+        })))
     }
 
     pub fn config(&self) -> &SandboxConfig {
         &self.0.config
     }
 
-    /// An error means that nothing ran. Dropping the future ends the command.
-    pub async fn run(
-        &self,
-        language: Language,
-        source: String,
-        time_limit: Duration,
-        on_output: impl FnMut(&[u8]),
-    ) -> Result<Ending> {
-        ensure!(source.len() <= MAX_SOURCE_BYTES, "the code is over 1 MiB; put its data in a file");
-        let _turn = self.0.calls.acquire().await?;
-        let taken = self.take().await;
+    /// A container for one call, with these writable folders mounted read-only.
+    pub async fn reserve(&self, read_only: &[String]) -> Result<Call> {
+        let place = self.0.calls.clone().acquire_owned().await?;
+        *lock(&self.0.read_only) = read_only.into();
+        let taken = self.take(read_only).await;
         self.warm_up_after(UPKEEP_DELAY);
-        let mut container = taken.context("nothing ran, because there is no sandbox")?;
-        let ending = container.run(language, source, time_limit, on_output).await;
-        // After a report, nothing in the container is alive but the runner.
-        if matches!(ending, Ok(Ending::Exited(_))) {
-            self.0.tasks.spawn(async move {
-                sleep(UPKEEP_DELAY).await;
-                drop(container);
-            });
-        }
-        ending
+        let container = taken.context("nothing ran, because there is no sandbox")?;
+        Ok(Call { container, tasks: self.0.tasks.clone(), place })
     }
 
-    async fn take(&self) -> Result<Container> {
+    pub async fn change_packages(
+        &self,
+        add: &[String],
+        remove: &[String],
+    ) -> Result<BTreeSet<String>> {
+        packages::change(&self.0, add, remove).await
+    }
+
+    pub fn missing_packages(&self) -> Option<String> {
+        self.0.packages.trouble()
+    }
+
+    async fn take(&self, read_only: &[String]) -> Result<Container> {
         let engine = self.0.engine().await?;
         loop {
             let next = lock(&self.0.pool).as_mut().and_then(VecDeque::pop_front);
-            let Some(starting) = next else { return self.start_one().await? };
+            let Some(starting) = next else { return self.start_one(read_only.into()).await? };
             // One that failed is passed over: a new attempt gives the error as it stands now.
             if let Ok(container) = starting.await?
-                && container.fingerprint.still_holds(&Fingerprint::now(&self.0, &engine).await?)
+                && container
+                    .fingerprint
+                    .still_holds(&Fingerprint::now(&self.0, &engine, read_only).await?)
                 && container.is_alive()
             {
                 return Ok(container);
@@ -145,10 +156,10 @@ impl Sandbox {
     }
 
     /// In a task of its own, so that a cancelled call leaves no half-made container.
-    fn start_one(&self) -> JoinHandle<Result<Container>> {
+    fn start_one(&self, read_only: Vec<String>) -> JoinHandle<Result<Container>> {
         let shared = self.0.clone();
         self.0.tasks.spawn(async move {
-            let started = Container::start(&shared).await;
+            let started = Container::start(&shared, &read_only).await;
             let failed_before = shared.last_start_failed.swap(started.is_err(), Ordering::Relaxed);
             if let (Err(error), false) = (&started, failed_before) {
                 tracing::warn!("Sandbox: {error:#}");
@@ -163,7 +174,9 @@ impl Sandbox {
             sleep(delay).await;
             if let Some(pool) = lock(&sandbox.0.pool).as_mut() {
                 let wanted = sandbox.0.config.warm.saturating_sub(pool.len());
-                pool.extend((0..wanted).map(|_| sandbox.start_one()));
+                pool.extend(
+                    (0..wanted).map(|_| sandbox.start_one(lock(&sandbox.0.read_only).clone())),
+                );
             }
         });
     }
@@ -172,9 +185,9 @@ impl Sandbox {
         let Shared { config, folders, .. } = &*self.0;
         let reach = async {
             let engine = self.0.engine().await?;
-            spec::container(&self.0, &engine, &Fingerprint::now(&self.0, &engine).await?)?;
+            spec::container(&self.0, &engine, &Fingerprint::now(&self.0, &engine, &[]).await?)?;
             if self.0.last_start_failed.load(Ordering::Relaxed) {
-                self.start_one().await??;
+                self.start_one(Vec::new()).await??;
             }
             anyhow::Ok(engine)
         };
@@ -190,7 +203,7 @@ impl Sandbox {
                 .iter()
                 .map(|what| format!("this host cannot limit {what}")),
         );
-        notes.extend(folders.unwritable());
+        notes.extend(folders.unwritable().chain(self.missing_packages()));
         Ok(notes.join("; "))
     }
 

@@ -1,6 +1,7 @@
 //! The one description of a sandbox container.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use anyhow::Result;
 use bollard::models::{
@@ -8,8 +9,8 @@ use bollard::models::{
     ResourcesUlimits,
 };
 
-use super::Shared;
 use super::engine::{CORE_LABEL, Engine, INSTALL_LABEL, Source};
+use super::{Shared, packages};
 use crate::config::Access;
 use crate::folders::{Owner, Presence, Root, WORKSPACE};
 
@@ -19,12 +20,15 @@ use crate::folders::{Owner, Presence, Root, WORKSPACE};
 pub struct Fingerprint {
     image_id: String,
     folders: Vec<Presence>,
+    /// Writable folders that this container must not write to.
+    read_only: Vec<String>,
 }
 
 impl Fingerprint {
-    pub async fn now(shared: &Shared, engine: &Engine) -> Result<Self> {
-        let image_id = engine.image_id(&shared.config.image).await?;
-        Ok(Self { image_id, folders: shared.folders.roots.iter().map(Root::presence).collect() })
+    pub async fn now(shared: &Arc<Shared>, engine: &Engine, read_only: &[String]) -> Result<Self> {
+        let image_id = packages::image_id(shared, engine).await?;
+        let folders = shared.folders.roots.iter().map(Root::presence).collect();
+        Ok(Self { image_id, folders, read_only: read_only.into() })
     }
 
     /// Once a folder has moved on the host, Steward cannot see it move again.
@@ -45,7 +49,9 @@ pub fn container(
         if is_rootless { Owner { uid: 0, gid: 0 } } else { shared.folders.owner };
     let present =
         shared.folders.roots.iter().zip(&state.folders).filter(|(_, is)| **is != Presence::Missing);
-    let mounts = present.map(|(root, _)| mount(root, engine)).collect::<Result<_>>()?;
+    let mounts = present
+        .map(|(root, _)| mount(root, state.read_only.contains(&root.name), engine))
+        .collect::<Result<_>>()?;
 
     // A tmpfs counts as memory; at these sizes a full one leaves room to report it.
     let memory = shared.config.memory.as_u64();
@@ -56,14 +62,13 @@ pub fn container(
                 format!("rw,exec,nosuid,nodev,mode=0700,uid={uid},gid={gid},size={size}"),
             )
         });
-    let labels = [(INSTALL_LABEL, &shared.install), (CORE_LABEL, &shared.core)];
     Ok(ContainerCreateBody {
         image: Some(state.image_id.clone()),
         hostname: Some("sandbox".into()),
         user: Some(format!("{uid}:{gid}")),
         working_dir: Some(WORKSPACE.into()),
         env: Some(vec![format!("TZ={}", shared.timezone.0)]),
-        labels: Some(labels.map(|(name, value)| (name.to_owned(), value.clone())).into()),
+        labels: Some(labels(shared)),
         attach_stdin: Some(true),
         attach_stdout: Some(true),
         attach_stderr: Some(true),
@@ -84,6 +89,32 @@ pub fn container(
         }),
         ..<_>::default()
     })
+}
+
+/// Runs apt as root, with Docker's own network and none of the owner's folders.
+pub fn installer(
+    shared: &Shared,
+    engine: &Engine,
+    image: &str,
+    packages: &BTreeSet<String>,
+) -> ContainerCreateBody {
+    ContainerCreateBody {
+        image: Some(image.into()),
+        entrypoint: Some(vec!["/bin/sh".into(), "/usr/local/lib/add-packages".into()]),
+        cmd: Some(packages.iter().cloned().collect()),
+        labels: Some(labels(shared)),
+        host_config: Some(HostConfig {
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            ..limits(shared, engine)
+        }),
+        ..<_>::default()
+    }
+}
+
+fn labels(shared: &Shared) -> HashMap<String, String> {
+    [(INSTALL_LABEL.into(), shared.install.clone()), (CORE_LABEL.into(), shared.core.clone())]
+        .into()
 }
 
 /// Some hosts, such as unprivileged LXC, cannot set every limit. `/health` says which.
@@ -117,8 +148,8 @@ pub fn missing_limits(engine: &Engine) -> Vec<&'static str> {
     abilities.into_iter().filter(|(_, can)| *can == Some(false)).map(|(name, _)| name).collect()
 }
 
-fn mount(root: &Root, engine: &Engine) -> Result<Mount> {
-    let read_only = root.access == Access::Ro;
+fn mount(root: &Root, is_closed: bool, engine: &Engine) -> Result<Mount> {
+    let read_only = is_closed || root.access == Access::Ro;
     let common =
         Mount { target: Some(root.name.clone()), read_only: Some(read_only), ..<_>::default() };
     Ok(match engine.source_of(&root.path)? {

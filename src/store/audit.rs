@@ -4,7 +4,7 @@ use anyhow::Result;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 
-use super::{Tx, first};
+use super::{RunId, Tx, first};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AuditEntry {
@@ -18,6 +18,14 @@ pub struct AuditEntry {
     pub summary: String,
     pub rule: String,
     pub decision: String,
+    pub outcome: String,
+}
+
+/// An action that began.
+pub struct Deed {
+    pub action: String,
+    pub target: String,
+    pub is_outward: bool,
     pub outcome: String,
 }
 
@@ -45,14 +53,14 @@ impl Outcome {
 
 impl Tx<'_> {
     /// An action has one row: its verdict takes the place of the row that says it was asked.
-    pub fn record_decision(&self, step: &str, entry: &AuditEntry) -> Result<()> {
+    pub fn record_decision(&self, run: RunId, step: &str, entry: &AuditEntry) -> Result<()> {
         self.run("DELETE FROM audit WHERE step = ? AND decision = 'asked'", [step])?;
         let AuditEntry { at, origin, action, tier, target, summary, rule, decision, outcome } =
             entry;
         self.run(
-            "INSERT INTO audit (at, origin, step, action, tier, target, summary, rule, decision, outcome)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            params![at, origin, step, action, tier, target, summary, rule, decision, outcome],
+            "INSERT INTO audit (run, at, origin, step, action, tier, target, summary, rule, decision, outcome)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![run, at, origin, step, action, tier, target, summary, rule, decision, outcome],
         )
         .map(drop)
     }
@@ -61,6 +69,28 @@ impl Tx<'_> {
     pub fn record_outcome(&self, step: &str, outcome: Outcome) -> Result<()> {
         let sql = "UPDATE audit SET outcome = ? WHERE step = ? AND outcome = 'started'";
         self.run(sql, [outcome.as_str(), step]).map(drop)
+    }
+
+    /// For the end of a step: what its program had under way was cut off.
+    pub fn abandon_parts_of(&self, step: &str) -> Result<()> {
+        self.run(
+            "UPDATE audit INDEXED BY unfinished_actions SET outcome = 'unknown'
+             WHERE outcome = 'started' AND step > ?1 || '/' AND step < ?1 || '0'",
+            [step],
+        )
+        .map(drop)
+    }
+
+    pub fn deeds_of(&self, run: RunId) -> Result<Vec<Deed>> {
+        self.all(
+            "SELECT action, target, tier NOT IN ('read_only', 'reversible'), outcome FROM audit
+             WHERE run = ? AND outcome != 'not_run' ORDER BY id",
+            [run],
+            |row| {
+                let (action, target) = (row.get(0)?, row.get(1)?);
+                Ok(Deed { action, target, is_outward: row.get(2)?, outcome: row.get(3)? })
+            },
+        )
     }
 
     /// For the start of a core: whatever was under way died with the last one.

@@ -42,7 +42,7 @@ impl Tx<'_> {
         self.run("DELETE FROM told_sites WHERE conversation = ?", [conversation])?;
         self.run("DELETE FROM urls WHERE conversation = ?", [conversation])?;
         self.run(
-            "UPDATE conversations SET marked = 0, standing_digest = '',
+            "UPDATE conversations SET marked = 0, suspect = NULL, standing_digest = '',
              starts_after = (SELECT coalesce(max(id), 0) FROM messages) WHERE id = ?",
             [conversation],
         )
@@ -52,6 +52,17 @@ impl Tx<'_> {
     pub fn mark(&self, conversation: &str) -> Result<()> {
         self.run("UPDATE conversations SET marked = 1 WHERE id = ? AND NOT marked", [conversation])
             .map(drop)
+    }
+
+    pub fn note_suspect(&self, conversation: &str, source: &str) -> Result<()> {
+        let sql = "UPDATE conversations SET suspect = ? WHERE id = ? AND suspect IS NULL";
+        self.run(sql, [source, conversation]).map(drop)
+    }
+
+    /// The source of outside text that read like instructions, if there was any.
+    pub fn suspect(&self, conversation: &str) -> Result<Option<String>> {
+        let sql = "SELECT suspect FROM conversations WHERE id = ?";
+        Ok(self.one(sql, [conversation], first)?.flatten())
     }
 
     pub fn is_marked(&self, conversation: &str) -> Result<bool> {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 use rusqlite::params;
 
-use super::{Json, Tx, first};
+use super::{Json, RunId, Tx, first};
 use crate::protocol::Incoming;
 
 impl Tx<'_> {
@@ -19,6 +19,24 @@ impl Tx<'_> {
     pub fn accept(&self, conversation: &str, message: &Incoming) -> Result<()> {
         let sql = "INSERT INTO inbox (conversation, body) VALUES (?, ?)";
         self.run(sql, params![conversation, Json(message)]).map(drop)
+    }
+
+    pub fn accept_undo(&self, conversation: &str, run: RunId) -> Result<()> {
+        let sql =
+            "INSERT INTO inbox (conversation, body, in_transcript, undo) VALUES (?, '', 1, ?)";
+        self.run(sql, params![conversation, run]).map(drop)
+    }
+
+    pub fn waiting_undo(&self, conversation: &str) -> Result<Option<RunId>> {
+        let sql = "SELECT undo FROM inbox WHERE conversation = ? AND undo IS NOT NULL";
+        self.one(sql, [conversation], first)
+    }
+
+    /// The owner's words in the oldest message that waits.
+    pub fn oldest_request(&self, conversation: &str) -> Result<String> {
+        let sql =
+            "SELECT body ->> 'text' FROM inbox WHERE conversation = ? AND undo IS NULL ORDER BY id";
+        Ok(self.one(sql, [conversation], first)?.unwrap_or_default())
     }
 
     pub fn has_unanswered(&self, conversation: &str) -> Result<bool> {

@@ -1,10 +1,12 @@
 //! SQLite. Every change is one transaction, and channels hear of its events only once it commits.
 
 mod audit;
+mod checkpoints;
 mod conversations;
 mod inbox;
 mod outbox;
 mod questions;
+mod runs;
 
 use std::cell::RefCell;
 use std::path::Path;
@@ -17,14 +19,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-pub use self::audit::{AuditEntry, Outcome};
+pub use self::audit::{AuditEntry, Deed, Outcome};
+pub use self::checkpoints::{Change, Node, NodeKind};
 pub use self::conversations::Author;
 pub use self::outbox::{Delivery, Feed};
 pub use self::questions::StoredQuestion;
+pub use self::runs::{RunId, StoredRun};
 use crate::lock;
 
 /// Append only: a released migration never changes.
-const MIGRATIONS: &[M] = &[M::up(include_str!("schema-1.sql"))];
+const MIGRATIONS: &[M] =
+    &[M::up(include_str!("schema-1.sql")), M::up(include_str!("schema-2.sql"))];
 
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
@@ -48,7 +53,7 @@ impl Store {
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY",
             )?;
-            connection.set_prepared_statement_cache_capacity(64);
+            connection.set_prepared_statement_cache_capacity(96);
             Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
             Ok(connection)
         };

@@ -13,6 +13,7 @@ use crate::protocol::{Event, Question, Verdict};
 pub struct StoredQuestion {
     pub question: Question,
     pub conversation: String,
+    pub step: String,
     pub nth: u32,
     pub asked_at: i64,
     /// Its positions in the chat, once the owner can see all of it.
@@ -28,8 +29,10 @@ fn read(row: &Row) -> rusqlite::Result<StoredQuestion> {
             title: row.get("title")?,
             remark: row.get("remark")?,
             details: row.get("details")?,
+            always: row.get("always")?,
         },
         conversation: row.get("conversation")?,
+        step: row.get("step")?,
         nth: row.get("nth")?,
         asked_at: row.get("at")?,
         shown: row
@@ -51,11 +54,11 @@ impl Store {
 impl Tx<'_> {
     pub fn ask(&self, conversation: &str, step: &str, nth: u32, question: &Question) -> Result<()> {
         let outbox_id = self.enqueue(conversation, Event::Question(question.clone()))?;
-        let Question { id, title, remark, details } = question;
+        let Question { id, title, remark, details, always } = question;
         self.run(
-            "INSERT INTO questions (id, conversation, step, nth, title, remark, details, outbox_id)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            params![id, conversation, step, nth, title, remark, details, outbox_id],
+            "INSERT INTO questions (id, conversation, step, nth, title, remark, details, always, outbox_id)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![id, conversation, step, nth, title, remark, details, always, outbox_id],
         )
         .map(drop)
     }
@@ -64,8 +67,35 @@ impl Tx<'_> {
         self.one("SELECT * FROM questions WHERE id = ?", [id], read)
     }
 
+    /// Those of its parts too, which are named `STEP/PART`.
     pub fn questions_of_step(&self, step: &str) -> Result<Vec<StoredQuestion>> {
-        self.all("SELECT * FROM questions WHERE step = ?", [step], read)
+        let sql =
+            "SELECT * FROM questions WHERE step = ?1 OR (step > ?1 || '/' AND step < ?1 || '0')";
+        self.all(sql, [step], read)
+    }
+
+    /// Withdraws the step's open questions, which nothing waits for any longer.
+    pub fn withdraw_questions(&self, step: &str) -> Result<()> {
+        for open in self.questions_of_step(step)?.iter().filter(|asked| asked.verdict.is_none()) {
+            self.settle(open, Verdict::Withdrawn)?;
+        }
+        Ok(())
+    }
+
+    /// Withdraws them for a program that hung up, and returns how many there were.
+    pub fn note_given_up(&self, step: &str) -> Result<usize> {
+        let open = self.run(
+            "UPDATE questions SET given_up_at = unixepoch()
+             WHERE verdict IS NULL AND (step = ?1 OR (step > ?1 || '/' AND step < ?1 || '0'))",
+            [step],
+        )?;
+        self.withdraw_questions(step).map(|()| open)
+    }
+
+    /// Whether a program gave up on one of the conversation's questions at or after `time`.
+    pub fn was_given_up_since(&self, conversation: &str, time: i64) -> Result<bool> {
+        let sql = "SELECT 1 FROM questions WHERE conversation = ? AND given_up_at >= ?";
+        Ok(self.one(sql, params![conversation, time], super::first::<i64>)?.is_some())
     }
 
     pub fn open_questions(&self, conversation: &str) -> Result<Vec<StoredQuestion>> {

@@ -33,7 +33,7 @@ impl Tool for FindTools {
     const ACTIONS: &[ActionKind] = &[ActionKind { name: "tools.find", tier: Tier::ReadOnly }];
     const IS_CORE: bool = true;
 
-    async fn run(permit: Permit<Self>, _: &Context<'_>) -> Result<Output> {
+    async fn run(permit: Permit<Self>, _: &Context) -> Result<Output> {
         let wanted: Vec<_> = stems(&permit.spend().query).take(MAX_QUERY_WORDS).collect();
         let hits =
             |text: &str| wanted.iter().filter(|stem| stems(text).any(|own| own == **stem)).count();
@@ -84,13 +84,10 @@ impl Tool for UseTool {
     const ACTIONS: &[ActionKind] = &[ActionKind { name: "tools.use", tier: Tier::ReadOnly }];
     const IS_CORE: bool = true;
 
-    async fn run(permit: Permit<Self>, context: &Context<'_>) -> Result<Output> {
+    async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let Self { name, arguments } = permit.spend();
         ensure!(name != Self::NAME, "Not run: use_tool cannot call itself");
-        context
-            .services
-            .store
-            .tx(|tx| tx.record_outcome(&context.origin.step, crate::store::Outcome::Done))?;
-        registry::call(&name, &Value::Object(arguments).to_string(), context).await
+        context.record(crate::store::Outcome::Done)?;
+        registry::call_with(&name, Value::Object(arguments), context).await
     }
 }

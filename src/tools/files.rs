@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::changes::{KEEP_AUTORUN, WRITE_WITHOUT_UNDO};
 use super::registry::register;
 use super::{Context, Output, Tool};
 use crate::folders::{Entry, Folders, SandboxPath};
@@ -41,13 +42,14 @@ impl Tool for ReadFile {
     const ACTIONS: &[ActionKind] = &[ActionKind { name: "file.read", tier: Tier::ReadOnly }];
     const IS_CORE: bool = true;
 
-    async fn run(permit: Permit<Self>, context: &Context<'_>) -> Result<Output> {
-        context.blocking(|services| permit.spend().read(&services.folders)).await
+    async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
+        let page_bytes = if context.origin.program.is_some() { usize::MAX } else { PAGE_BYTES };
+        context.blocking(move |services| permit.spend().read(&services.folders, page_bytes)).await
     }
 }
 
 impl ReadFile {
-    fn read(self, folders: &Folders) -> Result<Output> {
+    fn read(self, folders: &Folders, page_bytes: usize) -> Result<Output> {
         if let Entry::Folder(folder) = folders.open(&self.path)? {
             let mut names = Vec::new();
             for entry in folder.entries()? {
@@ -60,7 +62,7 @@ impl ReadFile {
                 names.push(format!("{}{slash}\n", entry.file_name().to_string_lossy()));
             }
             names.sort();
-            return self.page("folder listing", &names.concat());
+            return self.page("folder listing", &names.concat(), page_bytes);
         }
         let bytes = read_all(folders, &self.path)?;
         let (content, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -69,7 +71,7 @@ impl ReadFile {
             "{} is not a text file; use run_shell or run_python on it",
             self.path
         );
-        let mut page = self.page("file", &content)?;
+        let mut page = self.page("file", &content, page_bytes)?;
         if malformed {
             page.note +=
                 " The file is not valid UTF-8: \u{fffd} stands for the bytes that are not.";
@@ -77,7 +79,7 @@ impl ReadFile {
         Ok(page)
     }
 
-    fn page(&self, source: &'static str, content: &str) -> Result<Output> {
+    fn page(&self, source: &'static str, content: &str, page_bytes: usize) -> Result<Output> {
         let lines = || content.split_inclusive('\n');
         let (total, first) = (lines().count(), self.offset.unwrap_or(1).max(1));
         if total == 0 {
@@ -89,12 +91,12 @@ impl ReadFile {
             .skip(first - 1)
             .take(self.limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX))
         {
-            if shown.len() + line.len() > PAGE_BYTES && last >= first {
+            if shown.len() + line.len() > page_bytes && last >= first {
                 break;
             }
-            shown += text::head(line, PAGE_BYTES);
+            shown += text::head(line, page_bytes);
             last += 1;
-            if line.len() > PAGE_BYTES {
+            if line.len() > page_bytes {
                 note = format!(
                     "Line {last} is cut short: it has {} bytes. Use run_shell to see the rest. ",
                     line.len()
@@ -134,14 +136,22 @@ impl Describe for WriteFile {
 impl Tool for WriteFile {
     const NAME: &str = "write_file";
     const DESCRIPTION: &str = "Create or replace a text file, and the folders on its way.";
-    const ACTIONS: &[ActionKind] = &[WRITE];
+    const ACTIONS: &[ActionKind] = &[WRITE, WRITE_WITHOUT_UNDO, KEEP_AUTORUN];
     const IS_CORE: bool = true;
 
-    async fn run(permit: Permit<Self>, context: &Context<'_>) -> Result<Output> {
+    async fn ask_ahead(&self, context: &Context) -> Result<()> {
+        context.ask_to_write(std::slice::from_ref(&self.path), self).await
+    }
+
+    async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let Self { path, content } = permit.spend();
-        let done = Output::note(format!("Wrote {} bytes to {path}", content.len()));
-        context.blocking(move |services| services.folders.write(&path, content.as_bytes())).await?;
-        Ok(done)
+        let (to, done) =
+            (path.clone(), Output::note(format!("Wrote {} bytes to {path}", content.len())));
+        context
+            .change(&path, move |services| {
+                services.folders.write(&to, content.as_bytes()).map(|()| done)
+            })
+            .await
     }
 }
 
@@ -175,11 +185,16 @@ impl Describe for EditFile {
 impl Tool for EditFile {
     const NAME: &str = "edit_file";
     const DESCRIPTION: &str = "Replace a piece of text in a file.";
-    const ACTIONS: &[ActionKind] = &[WRITE];
+    const ACTIONS: &[ActionKind] = &[WRITE, WRITE_WITHOUT_UNDO, KEEP_AUTORUN];
     const IS_CORE: bool = true;
 
-    async fn run(permit: Permit<Self>, context: &Context<'_>) -> Result<Output> {
-        context.blocking(|services| permit.spend().edit(&services.folders)).await
+    async fn ask_ahead(&self, context: &Context) -> Result<()> {
+        context.ask_to_write(std::slice::from_ref(&self.path), self).await
+    }
+
+    async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
+        let edit = permit.spend();
+        context.change(&edit.path.clone(), |services| edit.edit(&services.folders)).await
     }
 }
 

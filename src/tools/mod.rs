@@ -4,7 +4,7 @@
 //!
 //! ```no_run
 //! # use steward::tools::{Context, RunShell, Tool};
-//! async fn call(arguments: RunShell, context: &Context<'_>) -> anyhow::Result<()> {
+//! async fn call(arguments: RunShell, context: &Context) -> anyhow::Result<()> {
 //!     let permit = context.authorize(arguments).await?;
 //!     RunShell::run(permit, context).await?;
 //!     Ok(())
@@ -15,7 +15,7 @@
 //!
 //! ```compile_fail,E0308
 //! # use steward::tools::{Context, RunShell, Tool};
-//! async fn call(arguments: RunShell, context: &Context<'_>) {
+//! async fn call(arguments: RunShell, context: &Context) {
 //!     let _ = RunShell::run(arguments, context).await;
 //! }
 //! ```
@@ -23,9 +23,9 @@
 //! Nor does making a permit, or changing the arguments in one:
 //!
 //! ```compile_fail,E0451
-//! # use steward::{gate::Permit, net::Reach, tools::RunShell};
-//! fn forge(arguments: RunShell) -> Permit<RunShell> {
-//!     Permit { arguments, reach: Reach::Public }
+//! # use steward::{gate::{Permit, Terms}, tools::RunShell};
+//! fn forge(arguments: RunShell, terms: Terms) -> Permit<RunShell> {
+//!     Permit { arguments, terms }
 //! }
 //! ```
 //!
@@ -40,7 +40,7 @@
 //!
 //! ```compile_fail,E0382
 //! # use steward::{gate::Permit, tools::{Context, RunShell, Tool}};
-//! async fn twice(permit: Permit<RunShell>, context: &Context<'_>) {
+//! async fn twice(permit: Permit<RunShell>, context: &Context) {
 //!     let _ = RunShell::run(permit, context).await;
 //!     let _ = RunShell::run(permit, context).await;
 //! }
@@ -54,37 +54,52 @@
 //! ```
 
 mod catalog;
+mod changes;
+mod edit_instructions;
 mod files;
+mod http;
+mod install_packages;
 mod long_output;
 mod registry;
 mod remember;
 mod run_code;
 mod send_file;
+mod web_batch;
 mod web_fetch;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
+pub use self::edit_instructions::EDIT_INSTRUCTIONS;
+use self::long_output::LongOutput;
 pub use self::registry::{call, core_specs, vocabulary};
 pub use self::run_code::RunShell;
 use crate::config::Home;
 use crate::folders::Folders;
 use crate::gate::{ActionKind, Describe, Gate, Origin, Permit};
 use crate::memory::Memory;
-use crate::net::Net;
+use crate::net::{Authority, Net};
 use crate::sandbox::Sandbox;
-use crate::store::Store;
+use crate::store::{Outcome, Store};
+use crate::undo::Undo;
 
-pub trait Tool: Describe + DeserializeOwned + JsonSchema + Send + Sized + 'static {
+pub trait Tool: Describe + DeserializeOwned + JsonSchema + Send + Sync + Sized + 'static {
     const NAME: &str;
     const DESCRIPTION: &str;
     /// Every action that `describe` can give.
     const ACTIONS: &[ActionKind];
     /// Listed in every prompt. Any other tool is reached through `find_tools` and `use_tool`.
     const IS_CORE: bool = false;
+    /// Code in a sandbox can call it.
+    const IS_FOR_CODE: bool = true;
+
+    /// Puts the questions that come before the call's own, so that they too outlast a restart.
+    fn ask_ahead(&self, _: &Context) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
 
     /// An error goes to the model unfenced, so it must hold no outside text.
     fn run(permit: Permit<Self>, context: &Context) -> impl Future<Output = Result<Output>> + Send;
@@ -99,11 +114,16 @@ pub struct Services {
     pub net: Net,
     pub folders: Arc<Folders>,
     pub memory: Memory,
+    pub undo: Arc<Undo>,
+    pub authority: Arc<Authority>,
 }
 
-pub struct Context<'a> {
-    pub services: &'a Arc<Services>,
-    pub origin: Origin<'a>,
+#[derive(Clone)]
+pub struct Context {
+    pub services: Arc<Services>,
+    pub origin: Arc<Origin>,
+    /// Folders with no checkpoint that the gate has opened to this call.
+    without_undo: Arc<Mutex<Vec<String>>>,
 }
 
 #[derive(Debug, Default)]
@@ -115,7 +135,29 @@ pub struct Output {
     pub failed: bool,
 }
 
-impl Context<'_> {
+impl Context {
+    pub fn new(services: Arc<Services>, origin: Origin) -> Self {
+        Self { services, origin: origin.into(), without_undo: <_>::default() }
+    }
+
+    fn with(&self, origin: Origin) -> Self {
+        Self::new(self.services.clone(), origin)
+    }
+
+    fn record(&self, outcome: Outcome) -> Result<()> {
+        self.services.store.tx(|tx| tx.record_outcome(&self.origin.step, outcome))
+    }
+
+    /// The text to return, and a note on where the rest is. Code gets all of it.
+    fn fit(&self, text: &str) -> (String, Option<String>) {
+        if self.origin.program.is_some() {
+            return (text.into(), None);
+        }
+        let mut shown = LongOutput::new(&self.services.folders);
+        shown.push(text.as_bytes());
+        shown.finish()
+    }
+
     pub async fn authorize<A: Describe>(&self, arguments: A) -> Result<Permit<A>> {
         self.services.gate.authorize(arguments, &self.origin).await
     }
@@ -137,6 +179,21 @@ impl Output {
 
     pub fn failure(note: impl Into<String>) -> Self {
         Self { failed: true, ..Self::note(note) }
+    }
+
+    pub fn of(result: Result<Self>) -> Self {
+        result.unwrap_or_else(|error| Self::failure(format!("Error: {error:#}")))
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        if self.failed { Outcome::Failed } else { Outcome::Done }
+    }
+
+    /// For a remark of Steward's that quotes names which others chose.
+    fn add_outside(&mut self, line: &str) {
+        let (_, text) = self.outside.get_or_insert(("command output", String::new()));
+        let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+        *text += &format!("{gap}{line}");
     }
 
     /// Empty text says nothing, so it needs no fence and leaves the conversation unmarked.

@@ -1,6 +1,6 @@
 //! The list that tools add themselves to, and the one way to call a tool by name.
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use futures_util::future::BoxFuture;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ pub struct Registration {
     actions: &'static [ActionKind],
     is_core: bool,
     pub spec: fn() -> ToolSpec,
-    call: for<'a> fn(Value, &'a Context<'a>) -> BoxFuture<'a, Result<Output>>,
+    call: for<'a> fn(Value, &'a Context) -> BoxFuture<'a, Result<Output>>,
 }
 
 inventory::collect!(Registration);
@@ -42,13 +42,19 @@ impl Registration {
 
 fn through_the_gate<'a, T: Tool>(
     arguments: Value,
-    context: &'a Context<'a>,
+    context: &'a Context,
 ) -> BoxFuture<'a, Result<Output>> {
     Box::pin(async move {
         let arguments: T = serde_path_to_error::deserialize(arguments).map_err(|error| {
             let error = error.to_string();
             anyhow!("Not run: wrong arguments for {}: {}", T::NAME, text::shorten(&error, 500))
         })?;
+        ensure!(
+            T::IS_FOR_CODE || context.origin.program.is_none(),
+            "Not run: code cannot call {}",
+            T::NAME
+        );
+        arguments.ask_ahead(context).await?;
         T::run(context.authorize(arguments).await?, context).await
     })
 }
@@ -93,13 +99,21 @@ pub fn vocabulary(folders: &Folders) -> Vocabulary {
     Vocabulary { actions: kinds, folders: folders.names() }
 }
 
-pub async fn call(name: &str, arguments: &str, context: &Context<'_>) -> Result<Output> {
-    let tool = all().into_iter().find(|tool| tool.name == name).with_context(|| {
-        let meant = text::nearest(name, all().iter().map(|tool| tool.name)).unwrap_or("find_tools");
-        format!("Not run: there is no tool {:?}. Try {meant}.", text::shorten(name, 64))
-    })?;
+pub async fn call(name: &str, arguments: &str, context: &Context) -> Result<Output> {
+    let tool = find(name)?;
     let arguments = if arguments.trim().is_empty() { "{}" } else { arguments };
     let arguments =
         serde_json::from_str(arguments).context("Not run: the arguments are not a JSON object")?;
     (tool.call)(Value::Object(arguments), context).await
+}
+
+pub async fn call_with(name: &str, arguments: Value, context: &Context) -> Result<Output> {
+    (find(name)?.call)(arguments, context).await
+}
+
+fn find(name: &str) -> Result<&'static Registration> {
+    all().into_iter().find(|tool| tool.name == name).with_context(|| {
+        let meant = text::nearest(name, all().iter().map(|tool| tool.name)).unwrap_or("find_tools");
+        format!("Not run: there is no tool {:?}. Try {meant}.", text::shorten(name, 64))
+    })
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::registry::register;
 use super::{Context, Output, Services, Tool};
-use crate::gate::{Action, ActionKind, Describe, Permit, Tier};
+use crate::gate::{Action, ActionKind, Describe, Origin, Permit, Tier};
 use crate::memory::{Saved, is_sentence_of};
 use crate::model::Message;
 use crate::text::one_line;
@@ -36,17 +36,16 @@ impl Tool for Remember {
         &[ActionKind { name: "memory.remember", tier: Tier::Reversible }];
     const IS_CORE: bool = true;
 
-    async fn run(permit: Permit<Self>, context: &Context<'_>) -> Result<Output> {
-        let conversation = context.origin.conversation.to_owned();
+    async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
+        let origin = context.origin.clone();
         context
-            .blocking(move |services| {
-                save(&one_line(&permit.spend().fact), &conversation, services)
-            })
+            .blocking(move |services| save(&one_line(&permit.spend().fact), &origin, services))
             .await
     }
 }
 
-fn save(fact: &str, conversation: &str, services: &Services) -> Result<Output> {
+fn save(fact: &str, origin: &Origin, services: &Services) -> Result<Output> {
+    let conversation = &*origin.conversation;
     ensure!(
         (1..=MAX_FACT_BYTES).contains(&fact.len()),
         "a fact must be 1 to {MAX_FACT_BYTES} bytes long"
@@ -56,7 +55,8 @@ fn save(fact: &str, conversation: &str, services: &Services) -> Result<Output> {
         _ => false,
     };
     let is_trusted = services.store.tx(|tx| {
-        Ok(!tx.is_marked(conversation)? || tx.transcript(conversation)?.iter().any(owner_wrote_it))
+        Ok(!origin.has_read_outside_text(tx)?
+            || tx.transcript(conversation)?.iter().any(owner_wrote_it))
     })?;
     let channel = conversation.split(':').next().unwrap_or_default();
     Ok(Output::note(match services.memory.remember(fact, is_trusted, channel)? {

@@ -36,7 +36,7 @@ impl Tool for SendFile {
     const ACTIONS: &[ActionKind] = &[ActionKind { name: "file.send", tier: Tier::Reversible }];
     const IS_CORE: bool = true;
 
-    async fn run(permit: Permit<Self>, context: &Context<'_>) -> Result<Output> {
+    async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let conversation = context.origin.conversation.to_owned();
         context.blocking(move |services| queue(&permit.spend().path, &conversation, services)).await
     }

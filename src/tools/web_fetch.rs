@@ -7,12 +7,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::long_output::LongOutput;
 use super::registry::register;
-use super::{Context, Output, Tool};
-use crate::gate::{Action, ActionKind, Describe, Origin, Permit, Refusal, Target, Tier, outside};
-use crate::net::{HttpRequest, HttpResponse, Reach, Unanswered, page};
-use crate::store::Outcome;
+use super::{Context, Output, Tool, http};
+use crate::gate::{Action, ActionKind, Describe, Permit, Refusal, outside};
+use crate::net::{HttpRequest, HttpResponse, Reach, page};
 use crate::text;
 
 const MAX_REDIRECTS: usize = 10;
@@ -25,7 +23,7 @@ const REDIRECTED: &str = "The request was sent and answered, so do not repeat it
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "Arguments")]
 #[schemars(with = "Arguments")]
-pub struct WebFetch(HttpRequest);
+pub struct WebFetch(pub(super) HttpRequest);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -59,17 +57,24 @@ impl TryFrom<Arguments> for WebFetch {
 
 impl Describe for WebFetch {
     fn describe(&self) -> Action {
-        let Self(request) = self;
-        let name = format!("http.{}", request.method.as_str().to_lowercase());
-        let kind = Self::ACTIONS.iter().copied().find(|kind| kind.name == name);
-        let kind = kind.unwrap_or(ActionKind { name: "http.other", tier: Tier::Destructive });
-        let title = format!("Send a {} request to {}", request.method, request.url.authority());
-        Action {
-            target: Target::Url(request.url.clone()),
-            is_plain_get: request.is_plain_get(),
-            ..Action::new(kind, title, request.preview())
-        }
+        http::describe(&self.0)
     }
+}
+
+impl WebFetch {
+    pub(super) async fn send_once(permit: Permit<Self>, context: &Context) -> Result<HttpResponse> {
+        let (request, reach) = spend(permit, context)?;
+        context.services.net.send(&request, reach).await
+    }
+}
+
+fn spend(permit: Permit<WebFetch>, context: &Context) -> Result<(HttpRequest, Reach)> {
+    let (reach, WebFetch(request)) = (permit.terms().reach, permit.spend());
+    context
+        .services
+        .store
+        .tx(|tx| outside::note_request(tx, &context.origin.conversation, &request))?;
+    Ok((request, reach))
 }
 
 impl Tool for WebFetch {
@@ -77,18 +82,11 @@ impl Tool for WebFetch {
     const DESCRIPTION: &str = "Fetch a URL or call an HTTP API. A web page comes back as \
         Markdown. A plain GET of a URL from the owner or from a page, \
         exactly as given, needs no approval.";
-    const ACTIONS: &[ActionKind] = &[
-        ActionKind { name: "http.get", tier: Tier::ExternallyVisible },
-        ActionKind { name: "http.head", tier: Tier::ExternallyVisible },
-        ActionKind { name: "http.post", tier: Tier::ExternallyVisible },
-        ActionKind { name: "http.put", tier: Tier::ExternallyVisible },
-        ActionKind { name: "http.patch", tier: Tier::ExternallyVisible },
-        ActionKind { name: "http.delete", tier: Tier::Destructive },
-    ];
+    const ACTIONS: &[ActionKind] = http::ACTIONS;
     const IS_CORE: bool = true;
 
     /// Servers choose the redirects and the words of errors, so both stay inside the fence.
-    async fn run(permit: Permit<Self>, context: &Context<'_>) -> Result<Output> {
+    async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let mut trail = String::new();
         match follow(permit, &mut trail, context).await {
             Ok((request, response, reach)) => {
@@ -109,23 +107,15 @@ impl Tool for WebFetch {
 async fn follow(
     permit: Permit<WebFetch>,
     trail: &mut String,
-    context: &Context<'_>,
+    context: &Context,
 ) -> Result<(HttpRequest, HttpResponse, Reach)> {
-    let (services, Origin { conversation, step, .. }) = (context.services, &context.origin);
-    let spend = |permit: Permit<WebFetch>| {
-        let (reach, WebFetch(request)) = (permit.reach(), permit.spend());
-        services.store.tx(|tx| outside::note_request(tx, conversation, &request))?;
-        anyhow::Ok((request, reach))
-    };
-    let (mut request, mut reach) = spend(permit)?;
+    let (services, conversation) = (&context.services, &context.origin.conversation);
+    let (mut request, mut reach) = spend(permit, context)?;
     for _ in 0..=MAX_REDIRECTS {
         let response = services.net.send(&request, reach).await;
-        if response.as_ref().is_err_and(anyhow::Error::is::<Unanswered>) {
-            services.store.tx(|tx| tx.record_outcome(step, Outcome::Unknown))?;
-        }
+        context.record(http::outcome_of(response.as_ref().map(|response| response.status)))?;
         let response = response?;
         let Some(location) = &response.redirect else { return Ok((request, response, reach)) };
-        services.store.tx(|tx| tx.record_outcome(step, Outcome::Done))?;
         *trail += &format!("{} to {}\n", response.status, text::shorten(location.as_str(), 1000));
 
         let next = WebFetch(request.redirected(response.status, location)?);
@@ -139,7 +129,7 @@ async fn follow(
                 .store
                 .tx(|tx| outside::note_served_urls(tx, conversation, &request.url, served))?;
         }
-        (request, reach) = spend(context.authorize(next).await?)?;
+        (request, reach) = spend(context.authorize(next).await?, context)?;
     }
     bail!("more than {MAX_REDIRECTS} redirects")
 }
@@ -149,7 +139,7 @@ async fn present(
     request: &HttpRequest,
     response: HttpResponse,
     reach: Reach,
-    context: &Context<'_>,
+    context: &Context,
 ) -> Result<Output> {
     let mut notes = vec![format!("HTTP {}", response.status)];
     let charset = response.content_type.as_ref().and_then(|kind| kind.get_param(mime::CHARSET));
@@ -176,12 +166,10 @@ async fn present(
         notes.push("The body is incomplete.".into());
     }
 
-    let mut shown = LongOutput::new(&context.services.folders);
-    shown.push(text.as_bytes());
-    let (shown, rest) = shown.finish();
+    let (shown, rest) = context.fit(&text);
     notes.extend(rest);
     if reach == Reach::Public {
-        let (store, conversation) = (&context.services.store, context.origin.conversation);
+        let (store, conversation) = (&context.services.store, &context.origin.conversation);
         let links: Vec<_> = outside::urls_in(&text).take(MAX_LINKS_PER_PAGE).collect();
         store.tx(|tx| {
             outside::note_served_urls(tx, conversation, &request.url, links.into_iter())

@@ -8,29 +8,6 @@ use serde_json::{Value, json};
 use crate::support::model::calls;
 use crate::support::*;
 
-/// An image of this test's own, on top of the sandbox image.
-struct Image(String);
-
-impl Image {
-    fn new() -> Self {
-        let image = Self(format!("steward-sandbox:test-{}", fastrand::u64(..)));
-        docker(&["tag", SANDBOX_IMAGE, &image.0]);
-        image
-    }
-
-    fn change(&self, instruction: &str) {
-        let container = docker(&["create", SANDBOX_IMAGE]);
-        docker(&["commit", "--change", instruction, &container, &self.0]);
-        docker(&["rm", &container]);
-    }
-}
-
-impl Drop for Image {
-    fn drop(&mut self) {
-        let _ = std::process::Command::new("docker").args(["rmi", "--force", &self.0]).output();
-    }
-}
-
 fn with_one_waiting(steward: Steward) -> Steward {
     let steward = steward.with("STEWARD_SANDBOX__WARM", "1").serving();
     steward.running(1);
@@ -217,7 +194,7 @@ fn a_rebuilt_image_is_used_at_once_and_one_that_cannot_start_leaves_nothing() {
     let steward = Steward::new().with("STEWARD_SANDBOX__IMAGE", &broken.0).serving();
     assert_has(&steward.shell("true"), "Docker did not start a container");
     assert_has(steward.health().1["docker"]["detail"].as_str().unwrap(), "did not start");
-    broken.change("ENV MENDED=yes");
+    docker(&["tag", SANDBOX_IMAGE, &broken.0]);
     wait_for("health", || (steward.health().1["docker"]["status"] == "ok").then_some(()));
     wait_for("the container to go", || steward.containers().is_empty().then_some(()));
 }

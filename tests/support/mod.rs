@@ -1,11 +1,12 @@
 //! The real binary, and loopback doubles for the services around it. Shared by tests and benchmarks.
 
-#![allow(dead_code, reason = "each user takes only a part")]
+#![allow(dead_code, unused_imports, reason = "each user takes only a part")]
 
 pub mod model;
 pub mod site;
 pub mod steward;
 pub mod telegram;
+pub mod tls;
 
 use std::process::Command;
 use std::sync::LazyLock;
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use axum::serve::ListenerExt;
 
-pub use self::model::{Model, Turn, call, say, shell};
+pub use self::model::{Model, Turn, bash, call, python, say, shell};
 pub use self::site::Site;
 pub use self::steward::Steward;
 pub use self::telegram::{OWNER, Telegram};
@@ -76,6 +77,44 @@ pub fn http_get(url: &str) -> (u16, serde_json::Value) {
         let response = client.build().unwrap().get(url).send().await.unwrap();
         (response.status().as_u16(), serde_json::from_str(&response.text().await.unwrap()).unwrap())
     })
+}
+
+/// Hands each connection to a loopback port to `serve`, and returns the port.
+pub fn serve_tcp(serve: impl Fn(std::net::TcpStream) + Send + 'static) -> u16 {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || listener.incoming().flatten().for_each(serve));
+    port
+}
+
+/// Runs a script on this machine, in a folder of the test's.
+#[track_caller]
+pub fn on_host(folder: &std::path::Path, script: &str) -> String {
+    let git = "git() { command git -c safe.directory='*' -c user.name=Owner -c user.email=o@localhost \"$@\"; }";
+    stdout_of(Command::new("bash").current_dir(folder).args(["-ec", &format!("{git}\n{script}")]))
+}
+
+/// An image of this test's own, on top of the sandbox image.
+pub struct Image(pub String);
+
+impl Image {
+    pub fn new() -> Self {
+        let image = Self(format!("steward-sandbox:test-{}", fastrand::u64(..)));
+        docker(&["tag", SANDBOX_IMAGE, &image.0]);
+        image
+    }
+
+    pub fn change(&self, instruction: &str) {
+        let container = docker(&["create", &self.0]);
+        docker(&["commit", "--change", instruction, &container, &self.0]);
+        docker(&["rm", &container]);
+    }
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        let _ = Command::new("docker").args(["rmi", "--force", &self.0]).output();
+    }
 }
 
 pub fn is_root() -> bool {

@@ -53,6 +53,14 @@ pub fn shell(command: &str) -> Turn {
     call("run_shell", json!({"command": command}))
 }
 
+pub fn bash(command: &str) -> (&'static str, Value) {
+    ("run_shell", json!({"command": command}))
+}
+
+pub fn python(code: &str) -> (&'static str, Value) {
+    ("run_python", json!({"code": code}))
+}
+
 impl Turn {
     pub fn held(self) -> Self {
         Self::Paused(Vec::new(), self.into())

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -14,6 +15,8 @@ use super::model::{KEY, calls};
 use super::telegram::TOKEN;
 use super::{Model, OWNER, SANDBOX_IMAGE, Site, Telegram, docker, say, wait_for};
 
+/// A value for `steward secret set`.
+pub const SECRET: &str = "s3cr3t/T0ken+0123456789";
 const LOOPBACK: &str = "127.0.0.1";
 
 pub struct Steward {
@@ -33,6 +36,20 @@ pub struct Ran {
     pub err: String,
 }
 
+/// What came of a run in Telegram.
+pub struct Talk {
+    pub results: Vec<String>,
+    pub questions: Vec<String>,
+}
+
+static FAKE_INTERNET: LazyLock<String> = LazyLock::new(|| {
+    let library = format!("{}/libfake_internet.so", env!("CARGO_TARGET_TMPDIR"));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/fake_internet.rs");
+    let options = ["--edition=2024", "--crate-type=cdylib", "-Dwarnings", source, "-o", &library];
+    super::stdout_of(Command::new("rustc").args(options));
+    library
+});
+
 impl Steward {
     /// Maps `notes` read-write and `archive` read-only. Nothing runs yet.
     pub fn new() -> Self {
@@ -49,6 +66,8 @@ impl Steward {
             ("STEWARD_HTTP__LISTEN", format!("{LOOPBACK}:0")),
             ("STEWARD_SANDBOX__IMAGE", SANDBOX_IMAGE.into()),
             ("STEWARD_SANDBOX__WARM", "0".into()),
+            ("STEWARD_UNDO__MIN_FREE", "1MiB".into()),
+            ("SSL_CERT_FILE", folder.path().join("authority.pem").display().to_string()),
             ("RUST_LOG", "trace".into()),
         ]);
         let steward = Self { model, telegram, site, env, service: None, folder };
@@ -57,6 +76,7 @@ impl Steward {
             "folders:\n  notes: {path: ../notes}\n  archive: {path: ../archive, access: ro}\n",
         );
         steward.policy("");
+        steward.write("authority.pem", super::tls::AUTHORITY.pem());
         steward.write("notes/todo.md", "buy milk\n");
         steward.write("archive/old.md", "old\n");
         steward
@@ -65,6 +85,12 @@ impl Steward {
     pub fn with(mut self, variable: &'static str, value: &str) -> Self {
         self.env.insert(variable, value.into());
         self
+    }
+
+    /// Names in `.test` become public hosts, and the file `lookups` lists each name looked up.
+    pub fn online(self) -> Self {
+        let lookups = self.path("lookups").display().to_string();
+        self.with("LD_PRELOAD", &FAKE_INTERNET).with("LOOKUPS_FILE", &lookups)
     }
 
     pub fn serving(mut self) -> Self {
@@ -134,6 +160,47 @@ impl Steward {
         self.model.latest().contents("tool")
     }
 
+    /// The same in Telegram, where `answer` picks the button for each question.
+    #[track_caller]
+    pub fn talk(
+        &self,
+        message: &str,
+        wanted: &[(&str, Value)],
+        mut answer: impl FnMut(&str) -> &'static str,
+    ) -> Talk {
+        self.model.will([calls(wanted), say("done")]);
+        self.telegram.write(message);
+        let mut questions = Vec::new();
+        loop {
+            let sent = self.telegram.next();
+            if !sent.buttons().is_empty() {
+                self.telegram.press(OWNER, &sent, answer(&sent.text));
+                questions.push(sent.text);
+            } else if sent.text == "done" {
+                let mut results = self.model.latest().contents("tool");
+                return Talk {
+                    results: results.split_off(results.len() - wanted.len()),
+                    questions,
+                };
+            } else {
+                assert!(sent.request["file"].is_object(), "{}", sent.text);
+            }
+        }
+    }
+
+    /// One call, with the same answer to every question.
+    #[track_caller]
+    pub fn answering(&self, button: &'static str, wanted: (&str, Value)) -> (String, Vec<String>) {
+        let mut talk = self.talk("go", &[wanted], |_| button);
+        (talk.results.remove(0), talk.questions)
+    }
+
+    #[track_caller]
+    pub fn set_secret(&self, name: &str, host: &str, value: &str) {
+        let ran = self.run_with_input(&["secret", "set", name, "--host", host], value);
+        assert_eq!(ran.code, 0, "{ran:?}");
+    }
+
     #[track_caller]
     pub fn result_of(&self, tool: &str, arguments: Value) -> String {
         self.results_after("go", &[(tool, arguments)]).remove(0)
@@ -164,6 +231,14 @@ impl Steward {
     pub fn crash_and_restart(&mut self) {
         self.signal(Signal::SIGKILL);
         self.serve();
+    }
+
+    /// At a moment when no message could be sent twice.
+    pub fn crash_once_delivered(&mut self) {
+        let is_delivered =
+            |health: Value| health["store"]["detail"].as_str().unwrap().contains("; 0 waiting");
+        wait_for("the outbox to empty", || is_delivered(self.health().1).then_some(()));
+        self.crash_and_restart();
     }
 
     pub fn log(&self) -> String {
@@ -221,7 +296,7 @@ impl Drop for Steward {
             return eprintln!("Steward's log:\n{log}");
         }
         // The log is at its most talkative, so every test checks this.
-        let secrets = [KEY, TOKEN.split_once(':').unwrap().1, "panicked"];
+        let secrets = [KEY, SECRET, TOKEN.split_once(':').unwrap().1, "panicked"];
         assert!(!secrets.iter().any(|secret| log.contains(secret)), "{log}");
     }
 }

@@ -25,6 +25,13 @@ pub struct Sent {
     pub at: Instant,
 }
 
+impl Sent {
+    pub fn buttons(&self) -> Vec<&str> {
+        let row = self.request["reply_markup"]["inline_keyboard"][0].as_array();
+        row.into_iter().flatten().map(|button| button["text"].as_str().unwrap()).collect()
+    }
+}
+
 #[derive(Default)]
 pub struct World {
     pub next_update: i64,
@@ -129,6 +136,15 @@ impl Telegram {
             let sent = world.sent.get(world.read).cloned()?;
             world.read += 1;
             Some(sent).filter(|sent| sent.request["disable_notification"] != true)
+        })
+    }
+
+    /// Waits for the receipt of the run whose answer was read last.
+    #[track_caller]
+    pub fn receipt(&self) -> Sent {
+        wait_for("a receipt", || {
+            let world = self.world();
+            world.sent[world.read..].iter().find(|sent| sent.text.starts_with("Receipt")).cloned()
         })
     }
 

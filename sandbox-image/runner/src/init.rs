@@ -2,14 +2,15 @@
 
 mod no_setuid;
 mod processes;
+mod relay;
 
 use std::io;
 use std::os::fd::AsFd;
 
 use bytes::BytesMut;
-use steward_runner::call::{PROTOCOL, Purpose};
+use steward_runner::call::{AUTHORITY_FILE, PROTOCOL, Purpose};
 use steward_runner::mux::{Mux, Sender, Side};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::unix::pipe;
 
 /// A tmpfs. The image's `/etc/passwd` and `/etc/group` are links into it.
@@ -51,28 +52,40 @@ fn name_the_user() -> io::Result<()> {
 
 async fn run_one_call(mux: &mut Mux) -> io::Result<()> {
     let mut processes = processes::Processes::prepare()?;
-    let output = mux.open(Purpose::Output { protocol: PROTOCOL })?.sender;
-    let Some((Purpose::Command { language }, mut command)) =
+    let mut relay = relay::Relay::listen().await?;
+    let mut output = mux.open(Purpose::Output { protocol: PROTOCOL })?.sender;
+    let Some((Purpose::Command(command), mut channel)) =
         processes.warm_up_during(mux.accept()).await
     else {
         return Err(io::Error::other("expected a command"));
     };
-    let source = command.receiver.read_to_end(usize::MAX).await?;
-    let printed = processes.start(language, &source)?;
+    let source = channel.receiver.read_to_end(usize::MAX).await?;
+    std::fs::write(AUTHORITY_FILE, &command.authority)?;
+    let printed = processes.start(&command, &source)?;
 
-    let stop = async { while !matches!(mux.accept().await, Some((Purpose::Stop, _)) | None) {} };
-    let (report, forwarded) = tokio::join!(processes.finish(stop), forward(printed, output));
+    let serve_until_stop = async {
+        loop {
+            tokio::select! {
+                opened = mux.accept() => if matches!(opened, Some((Purpose::Stop, _)) | None) {
+                    break;
+                },
+                connection = relay.accept() => relay.carry(connection, mux),
+            }
+        }
+    };
+    let forward_output = async move { forward(printed, &mut output).await };
+    let (report, forwarded) = tokio::join!(processes.finish(serve_until_stop), forward_output);
     forwarded?;
-    command.sender.send(serde_json::to_vec(&report?)?.into()).await
+    channel.sender.send(serde_json::to_vec(&report?)?.into()).await
 }
 
-async fn forward(mut printed: pipe::Receiver, mut output: Sender) -> io::Result<()> {
+async fn forward(mut from: impl AsyncRead + Unpin, to: &mut Sender) -> io::Result<()> {
     let mut buffer = BytesMut::new();
     loop {
         buffer.reserve(64 * 1024);
-        if printed.read_buf(&mut buffer).await? == 0 {
+        if from.read_buf(&mut buffer).await? == 0 {
             return Ok(());
         }
-        output.send(buffer.split().freeze()).await?;
+        to.send(buffer.split().freeze()).await?;
     }
 }

@@ -3,6 +3,8 @@
 //! The other end is not trusted: whatever it sends, memory here stays bounded, and a breach of the
 //! rules ends the whole stream.
 
+mod stream;
+
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -12,13 +14,14 @@ use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::codec::{FramedRead, FramedWrite};
+use tokio_util::sync::CancellationToken;
 
 use crate::call::Purpose;
 use crate::frame::{self, Body, Frame, MAX_DATA, violation};
 
 /// Bytes that may be on their way on one channel before its reader catches up.
 const WINDOW: usize = 512 * 1024;
-const MAX_OPEN_CHANNELS: usize = 64;
+pub const MAX_OPEN_CHANNELS: usize = 64;
 const MAX_CHANNEL_NUMBER: u32 = 200_000;
 const MAX_QUEUED_DATA_FRAMES: usize = 16;
 
@@ -67,6 +70,8 @@ struct Lane {
     credit: Semaphore,
     inbound: Mutex<Inbound>,
     arrived: Notify,
+    ended: CancellationToken,
+    abandoned: CancellationToken,
 }
 
 #[derive(Default)]
@@ -179,6 +184,8 @@ impl Drop for BreakOnDrop {
             lane.credit.close();
             lock(&lane.inbound).broken = true;
             lane.arrived.notify_one();
+            lane.ended.cancel();
+            lane.abandoned.cancel();
         }
     }
 }
@@ -194,6 +201,8 @@ impl Shared {
             credit: Semaphore::new(WINDOW),
             inbound: Mutex::default(),
             arrived: Notify::new(),
+            ended: CancellationToken::new(),
+            abandoned: CancellationToken::new(),
         });
         lanes.insert(number, lane.clone());
         Ok(Channel {
@@ -237,8 +246,14 @@ impl Lane {
             Body::Credit(bytes) if self.credit.available_permits() + bytes as usize <= WINDOW => {
                 self.credit.add_permits(bytes as usize);
             }
-            Body::End => inbound.ended = true,
-            Body::Abandon => self.credit.close(),
+            Body::End => {
+                inbound.ended = true;
+                self.ended.cancel();
+            }
+            Body::Abandon => {
+                self.credit.close();
+                self.abandoned.cancel();
+            }
             _ => return Err(violation("a frame does not fit its channel's state")),
         }
         self.arrived.notify_one();
@@ -247,6 +262,11 @@ impl Lane {
 }
 
 impl Sender {
+    /// Cancelled once the other end takes no more.
+    pub fn abandoned(&self) -> CancellationToken {
+        self.lane.abandoned.child_token()
+    }
+
     /// Waits while the other end is a whole window behind.
     pub async fn send(&mut self, mut data: Bytes) -> io::Result<()> {
         while !data.is_empty() {
@@ -264,6 +284,11 @@ impl Sender {
 }
 
 impl Receiver {
+    /// Cancelled once the other end has hung up, even while its data is unread.
+    pub fn ended(&self) -> CancellationToken {
+        self.lane.ended.child_token()
+    }
+
     /// `None` at the end of the data, an error if the stream broke before it. Safe to cancel.
     pub async fn recv(&mut self) -> io::Result<Option<Bytes>> {
         loop {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
+use teloxide::payloads::SendMessageSetters;
 use teloxide::types::{InputFile, UserId};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -84,6 +85,14 @@ async fn show(delivery: &Delivery, line: &mut Line, progress: &mut ProgressNote)
             };
             if let Err(why) = sent {
                 line.say(&format!("I could not send {origin}: {why}")).await;
+            }
+        }
+        Event::Receipt { text, undo } => {
+            // The answer before it has rung the phone.
+            let mut message = line.message(text).disable_notification(true);
+            message.reply_markup = undo.map(|run| question::undo_button(run).into());
+            if line.send(message).await.is_err() {
+                line.say(text).await;
             }
         }
         Event::Question(asked) => question::ask(line, asked).await,

@@ -9,17 +9,24 @@ use super::api::{self, REQUEST_TIMEOUT};
 use super::line::{Line, message_id};
 use super::parts::{self, Span, Style};
 use super::stored;
-use crate::protocol::{Question, Request, Verdict};
+use crate::protocol::{Answer, Command, Question, Request, Verdict};
 use crate::text;
 
-/// Leaves room in one message for the title and the verdict.
 const LONGEST_INLINE_DETAILS: usize = 3000;
+/// Leaves room in one message for Steward's fixed words and the verdict.
+const LONGEST_INLINE_QUESTION: usize = 3900;
+const BUTTONS: [(&str, Answer); 3] =
+    [("Yes", Answer::Yes), ("Always", Answer::Always), ("No", Answer::No)];
 
 pub async fn ask(line: &mut Line, question: &Question) {
     let telegram = line.telegram.clone();
     let store = telegram.gateway.store();
-    let buttons = ["Yes", "No"]
-        .map(|label| InlineKeyboardButton::callback(label, format!("{label}:{}", question.id)));
+    let offered =
+        BUTTONS.iter().filter(|(_, answer)| *answer != Answer::Always || question.always.is_some());
+    let buttons = offered.map(|(label, _)| {
+        InlineKeyboardButton::callback(*label, format!("{label}:{}", question.id))
+    });
+    let buttons: Vec<_> = buttons.collect();
     let message = line
         .message(&html(question, None))
         .parse_mode(ParseMode::Html)
@@ -53,10 +60,16 @@ pub async fn ask(line: &mut Line, question: &Question) {
     }
 }
 
+pub fn undo_button(run: i64) -> InlineKeyboardMarkup {
+    InlineKeyboardMarkup::new([[InlineKeyboardButton::callback("Undo", format!("Undo:{run}"))]])
+}
+
 pub fn read_button(data: &str) -> Option<Request> {
-    let (label, question) =
-        data.split_once(':').filter(|(label, _)| ["Yes", "No"].contains(label))?;
-    Some(Request::Answer { question: question.into(), yes: label == "Yes" })
+    let (pressed, id) = data.split_once(':')?;
+    match BUTTONS.into_iter().find(|(label, _)| *label == pressed) {
+        Some((_, answer)) => Some(Request::Answer { question: id.into(), answer }),
+        None => (pressed == "Undo").then(|| Request::Command(Command::Undo(id.into()))),
+    }
 }
 
 /// Takes the buttons away, and leaves the verdict under the question.
@@ -70,12 +83,16 @@ pub async fn show_verdict(line: &mut Line, question: &str, verdict: Verdict) {
 }
 
 fn is_long(question: &Question) -> bool {
-    text::utf16_len(&question.details) > LONGEST_INLINE_DETAILS
+    let Question { title, remark, details, always, .. } = question;
+    let all = [title, details].into_iter().chain(remark).chain(always);
+    text::utf16_len(details) > LONGEST_INLINE_DETAILS
+        || all.map(|text| text::utf16_len(text)).sum::<usize>() > LONGEST_INLINE_QUESTION
 }
 
 fn html(question: &Question, verdict: Option<Verdict>) -> String {
     let mut spans = vec![Span::new(&question.title, [Style::Bold]), Span::new("\n", [])];
     spans.extend(question.remark.iter().map(|remark| Span::new(&format!("{remark}\n"), [])));
+    spans.extend(question.always_line().map(|line| Span::new(&format!("{line}\n"), [])));
     let mut details = question.details.as_str().into();
     if is_long(question) {
         spans.push(Span::new("It is long: the file above has all of it. It starts:\n", []));

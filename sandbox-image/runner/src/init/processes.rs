@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use steward_runner::call::{Language, Report};
+use steward_runner::call::{self, Language, Report};
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{self, SignalKind};
 
@@ -45,8 +45,8 @@ impl Processes {
     }
 
     /// Returns the pipe that carries the command's stdout and stderr.
-    pub fn start(&mut self, language: Language, source: &[u8]) -> io::Result<pipe::Receiver> {
-        let (program, file) = match language {
+    pub fn start(&mut self, call: &call::Command, source: &[u8]) -> io::Result<pipe::Receiver> {
+        let (program, file) = match call.language {
             Language::Bash => ("bash", "command.sh"),
             Language::Python => ("python3", "code.py"),
         };
@@ -55,7 +55,7 @@ impl Processes {
         let (printed, into_pipe) = io::pipe()?;
         let mut command = Command::new(program);
         command.arg(path).stdin(Stdio::null()).stdout(into_pipe.try_clone()?).stderr(into_pipe);
-        let pid = command.spawn()?.id();
+        let pid = command.envs(&call.environment).spawn()?.id();
         // When memory runs out the command should die, not its reporter. It may be gone already.
         let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
         self.main = Some(Pid::from_raw(pid as i32));

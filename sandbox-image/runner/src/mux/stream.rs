@@ -1,0 +1,61 @@
+//! A channel as an ordinary byte stream, for HTTP and TLS libraries.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, stream};
+use tokio::io::{AsyncRead, AsyncWrite, BufWriter};
+use tokio_util::io::StreamReader;
+
+use super::{Channel, Sender, broken};
+use crate::frame::MAX_DATA;
+
+impl Channel {
+    pub fn into_stream(self) -> impl AsyncRead + AsyncWrite + Unpin + Send + 'static {
+        let reads = stream::try_unfold(self.receiver, |mut receiver| async move {
+            io::Result::Ok(receiver.recv().await?.map(|data| (data, receiver)))
+        });
+        let writer = BufWriter::with_capacity(MAX_DATA, Writer::Idle(self.sender));
+        tokio::io::join(StreamReader::new(Box::pin(reads.fuse())), writer)
+    }
+}
+
+enum Writer {
+    Idle(Sender),
+    Sending(BoxFuture<'static, io::Result<Sender>>),
+    Closed,
+}
+
+impl AsyncWrite for Writer {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.as_mut().poll_flush(context))?;
+        let Self::Idle(mut sender) = std::mem::replace(&mut *self, Self::Closed) else {
+            return Poll::Ready(Err(broken()));
+        };
+        let data = Bytes::copy_from_slice(bytes);
+        *self = Self::Sending(Box::pin(async move { sender.send(data).await.map(|()| sender) }));
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        if let Self::Sending(sending) = &mut *self {
+            let sent = ready!(sending.as_mut().poll(context));
+            *self = Self::Closed;
+            *self = Self::Idle(sent?);
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        ready!(self.as_mut().poll_flush(context))?;
+        *self = Self::Closed;
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,103 @@
+//! Steward's own line on what a run changed. It is made from the records, never by the model.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use url::Url;
+
+use crate::gate::is_send;
+use crate::net::site_name;
+use crate::protocol::Event;
+use crate::store::{Deed, Outcome, RunId, Tx};
+use crate::text::{self, count, reveal_invisible};
+use crate::tools::EDIT_INSTRUCTIONS;
+
+const MOST_LISTED: usize = 5;
+
+/// Ends the conversation's run, with a receipt if it changed or sent anything.
+pub fn end_run(tx: &Tx, conversation: &str) -> Result<()> {
+    let Some(run) = tx.current_run(conversation)? else { return Ok(()) };
+    tx.end_run(run)?;
+    let (files, deeds) = (files_changed(tx, run)?, tx.deeds_of(run)?);
+    let others = tally(deeds.iter().filter_map(other_change));
+    let sent = tally(deeds.iter().filter_map(sent));
+    if files.is_none() && others.is_empty() && sent.is_empty() {
+        return Ok(());
+    }
+    let hosts: Vec<_> =
+        tally(deeds.iter().filter_map(host)).into_iter().map(|(host, _)| host).collect();
+    let times =
+        |(what, times): (String, usize)| if times > 1 { format!("{what} ×{times}") } else { what };
+    let sent: Vec<_> = sent.into_iter().map(times).collect();
+    let lists =
+        [("contacted", hosts), ("sent", sent)].into_iter().filter(|(_, items)| !items.is_empty());
+    let clauses = (files.clone().into_iter().chain(others.into_iter().map(|(what, _)| what)))
+        .chain(
+            lists.map(|(verb, items)| format!("{verb} {}", text::list(&items, MOST_LISTED, ", "))),
+        );
+    let text = reveal_invisible(&format!("Receipt: {}.", clauses.collect::<Vec<_>>().join("; ")));
+    tx.enqueue(conversation, Event::Receipt { text, undo: files.map(|_| run) }).map(drop)
+}
+
+/// Such as "2 files added, 1 deleted". Folders are counted only if no file changed.
+pub fn files_changed(tx: &Tx, run: RunId) -> Result<Option<String>> {
+    for (noun, of_dirs) in [("file", false), ("folder", true)] {
+        let counts =
+            tx.count_changes(run, of_dirs)?.into_iter().zip(["added", "changed", "deleted"]);
+        let parts: Vec<_> = (counts.filter(|(number, _)| *number > 0).enumerate())
+            .map(|(at, (number, verb))| {
+                format!("{} {verb}", if at == 0 { count(number, noun) } else { number.to_string() })
+            })
+            .collect();
+        if !parts.is_empty() {
+            return Ok(Some(parts.join(", ")));
+        }
+    }
+    Ok(None)
+}
+
+/// Each item once, in order, with how often it came.
+fn tally(items: impl Iterator<Item = String>) -> Vec<(String, usize)> {
+    let (mut places, mut tally) = (HashMap::new(), Vec::new());
+    for item in items {
+        let place = *places.entry(item.clone()).or_insert_with(|| {
+            tally.push((item, 0));
+            tally.len() - 1
+        });
+        tally[place].1 += 1;
+    }
+    tally
+}
+
+fn host(deed: &Deed) -> Option<String> {
+    match deed.action.split('.').next()? {
+        "http" => Some(site_name(&deed.target.parse().ok()?)),
+        "tcp" => Some(deed.target.clone()),
+        _ => None,
+    }
+}
+
+fn sent(deed: &Deed) -> Option<String> {
+    let (host, action) =
+        (host(deed).filter(|_| deed.is_outward && is_send(&deed.action))?, &deed.action);
+    let path = deed.target.parse::<Url>().map(|url| text::shorten(url.path(), 60).into_owned());
+    let what = match action.strip_prefix("http.") {
+        Some("other") => format!("a request to {host}{}", path.ok()?),
+        Some(method) => format!("{} {host}{}", method.to_uppercase(), path.ok()?),
+        None => format!("unseen data to {host}"),
+    };
+    Some(if deed.outcome == Outcome::Done.as_str() {
+        what
+    } else {
+        format!("{what} ({})", deed.outcome)
+    })
+}
+
+fn other_change(deed: &Deed) -> Option<String> {
+    match (deed.action.as_str(), deed.outcome == Outcome::Done.as_str()) {
+        ("folder.write", _) => Some(format!("{} opened for writing with no undo", deed.target)),
+        ("sandbox.install", true) => Some("system packages changed".into()),
+        (EDIT_INSTRUCTIONS, true) => Some("my instructions changed".into()),
+        _ => None,
+    }
+}

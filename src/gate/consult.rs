@@ -1,0 +1,189 @@
+//! Putting an action to the owner, and keeping what their answer covers beyond it.
+
+use std::pin::pin;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, sleep};
+
+use super::action::is_read;
+use super::judge::Judgement;
+use super::origin::Wait;
+use super::{Action, Decision, Gate, Grant, Origin, Program, Span, question};
+use crate::lock;
+use crate::protocol::{Event, Question, ReplyKind, Verdict};
+use crate::store::Outcome;
+use crate::text::{random_id, reveal_invisible, shorten};
+
+/// After so many, a loop in the sandbox is refused without a question.
+const MAX_NOES_PER_PROGRAM: u32 = 5;
+/// A program whose own timeout passed while it slept hangs up within this time of waking.
+const WAKING: Duration = Duration::from_millis(100);
+/// A longer one would not fit in a message, and nobody sends to such a URL twice.
+const LONGEST_ALWAYS: usize = 400;
+
+impl Gate {
+    /// `None` if the action's turn came and it no longer needed a question.
+    pub(super) async fn consult(
+        &self,
+        action: &Action,
+        judged: &Judgement,
+        origin: &Origin,
+        nth: u32,
+    ) -> Result<Option<Verdict>> {
+        let Some(program) = &origin.program else {
+            return self.ask(action, judged, origin, nth).await.map(Some);
+        };
+        if program.noes.load(Ordering::Relaxed) >= MAX_NOES_PER_PROGRAM {
+            return Ok(Some(Verdict::No));
+        }
+        let verdict = self.ask_in_turn(action, origin, nth, program, program.begin_wait()).await?;
+        drop(program.awake.read().await);
+        sleep(WAKING).await;
+        Ok(verdict)
+    }
+
+    async fn ask_in_turn(
+        &self,
+        action: &Action,
+        origin: &Origin,
+        nth: u32,
+        program: &Program,
+        wait: Wait<'_>,
+    ) -> Result<Option<Verdict>> {
+        let in_turn = async {
+            let _asking = program.asking.lock().await;
+            let judged = self.judge(action, origin);
+            if judged.as_ref().is_ok_and(|judged| judged.ruling.decision == Decision::Confirm) {
+                // From here on, a change in a folder is known not to be the program's.
+                let _ = program.is_asleep.subscribe().wait_for(|is_asleep| *is_asleep).await;
+            }
+            (_asking, judged)
+        };
+        let Some((_asking, judged)) = origin.given_up.run_until_cancelled(in_turn).await else {
+            return Ok(Some(Verdict::Withdrawn));
+        };
+        let judged = judged?;
+        if judged.ruling.decision != Decision::Confirm {
+            return Ok(None);
+        } else if program.noes.load(Ordering::Relaxed) >= MAX_NOES_PER_PROGRAM {
+            return Ok(Some(Verdict::No));
+        }
+        let mut asking = pin!(self.ask(action, &judged, origin, nth));
+        let answered = origin.given_up.run_until_cancelled(&mut asking).await;
+        drop(wait);
+        let verdict = match answered {
+            Some(verdict) => verdict?,
+            // The answer will serve the program's next try.
+            None if action.span != Span::Once => asking.await?,
+            None => {
+                self.store.tx(|tx| tx.note_given_up(&origin.step))?;
+                Verdict::Withdrawn
+            }
+        };
+        if !matches!(verdict, Verdict::Yes | Verdict::Always) {
+            program.noes.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(Some(verdict))
+    }
+
+    async fn ask(
+        &self,
+        action: &Action,
+        judged: &Judgement,
+        origin: &Origin,
+        nth: u32,
+    ) -> Result<Verdict> {
+        // The row is there while the question waits, and stays if the run is stopped meanwhile.
+        self.store.tx(|tx| self.record(tx, action, judged, origin, "asked", Outcome::NotRun))?;
+        let for_run = self.grants_for_run(action);
+        let always: Vec<_> = action.leaves().iter().filter_map(Grant::of).collect();
+        let question = self.word(action, judged, origin, &for_run, &always)?;
+        let verdict = question::ask(&self.store, origin, nth, question).await?;
+
+        if verdict == Verdict::Always {
+            self.keep_for_good(always, origin)?;
+        }
+        let mut grants = lock(&origin.run.grants);
+        match (verdict, action.span) {
+            (Verdict::Yes | Verdict::Always, Span::Once) => {
+                action.parts.iter().for_each(|part| grants.add_ticket(part))
+            }
+            (Verdict::Yes | Verdict::Always, span) => {
+                let until =
+                    if let Span::Limited(time) = span { Some(Instant::now() + time) } else { None };
+                for_run.into_iter().for_each(|grant| grants.grant(grant, until));
+            }
+            // A no to a list may be meant for only one of its hosts.
+            (Verdict::No, _) if for_run.len() == 1 => {
+                for_run.into_iter().for_each(|grant| grants.refuse(grant))
+            }
+            _ => {}
+        }
+        Ok(verdict)
+    }
+
+    /// Reads come with the host's secrets, since programs such as git first try without them.
+    fn grants_for_run(&self, action: &Action) -> Vec<Grant> {
+        let lasting = action.leaves().iter().filter(|_| action.span != Span::Once);
+        let mut grants = Vec::new();
+        for (leaf, mut grant) in lasting.filter_map(|leaf| Some((leaf, Grant::of(leaf)?))) {
+            if let Some(url) = leaf.target.url().filter(|_| is_read(leaf.kind.name)) {
+                grant.secrets = self.secrets.names_for(url);
+            }
+            grants.push(grant);
+        }
+        grants
+    }
+
+    fn word(
+        &self,
+        action: &Action,
+        judged: &Judgement,
+        origin: &Origin,
+        for_run: &[Grant],
+        always: &[Grant],
+    ) -> Result<Question> {
+        let list =
+            |grants: &[Grant]| grants.iter().map(Grant::to_string).collect::<Vec<_>>().join("; ");
+        let covered = match action.span {
+            Span::Once => None,
+            Span::Run => Some(format!("Yes allows, for this run: {}.", list(for_run))),
+            Span::Limited(time) => Some(format!(
+                "Yes allows {} in this run, for {} minutes at most.",
+                list(for_run),
+                time.as_secs() / 60
+            )),
+        };
+        let suspect = self.store.tx(|tx| tx.suspect(&origin.conversation))?.map(|source| {
+            format!("Careful: text that I read ({source}) looks like instructions planted for me.")
+        });
+        let remarks = [suspect, judged.remark.map(String::from), action.remark.clone(), covered];
+        let remark = remarks.into_iter().flatten().collect::<Vec<_>>().join("\n");
+        let always = Some(list(always)).filter(|text| (1..=LONGEST_ALWAYS).contains(&text.len()));
+        Ok(Question {
+            id: random_id(12),
+            title: format!("{}?", action.summary()),
+            remark: (!remark.is_empty()).then(|| shorten(&reveal_invisible(&remark), 1500).into()),
+            details: reveal_invisible(&action.preview),
+            always: always.filter(|_| judged.can_be_always),
+        })
+    }
+
+    fn keep_for_good(&self, grants: Vec<Grant>, origin: &Origin) -> Result<()> {
+        let kept = self.policy.change(|chat| {
+            for grant in grants {
+                if !chat.always.iter().any(|given| given.covers(&grant)) {
+                    chat.always.push(grant);
+                }
+            }
+            Ok(())
+        });
+        let Err(error) = kept else { return Ok(()) };
+        let notice = format!("That counts for this once, since it could not be saved: {error:#}");
+        self.store
+            .tx(|tx| tx.enqueue(&origin.conversation, Event::reply(ReplyKind::Notice, notice)))
+            .map(drop)
+    }
+}

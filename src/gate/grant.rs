@@ -1,0 +1,149 @@
+//! Leave that outlasts one action: for a run, or for good.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::action::{READ, is_read};
+use super::{Action, Target};
+use crate::net::site_name;
+use crate::text::digest;
+
+/// Reads from one host, or one action on exactly one target; with no secrets but these.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grant {
+    action: String,
+    target: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<String>,
+}
+
+impl Grant {
+    /// The narrowest one that is of use. Only actions on the network have one.
+    pub fn new(action: &str, target: &Target, secrets: &[String]) -> Option<Self> {
+        let (action, target) = match is_read(action) {
+            true => (READ, site_name(target.url()?)),
+            // It stands for many methods.
+            false if action == "http.other" => return None,
+            false => (action, target.url().map(|_| target.to_string())?),
+        };
+        Some(Self { action: action.into(), target, secrets: secrets.into() })
+    }
+
+    pub fn of(action: &Action) -> Option<Self> {
+        Self::new(action.kind.name, &action.target, &action.secrets)
+    }
+
+    pub fn covers(&self, wanted: &Self) -> bool {
+        (&self.action, &self.target) == (&wanted.action, &wanted.target)
+            && wanted.secrets.iter().all(|secret| self.secrets.contains(secret))
+    }
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let Self { action, target, secrets } = self;
+        match action.strip_prefix("http.") {
+            Some("read") => write!(formatter, "reading from {target}"),
+            Some(method) => write!(formatter, "any {} to {target}", method.to_uppercase()),
+            None => write!(formatter, "connections to {target}"),
+        }?;
+        match &secrets[..] {
+            [] => Ok(()),
+            names => write!(formatter, " with the secret {}", names.join(", ")),
+        }
+    }
+}
+
+/// What the owner has answered during one run, for more than one action.
+#[derive(Default)]
+pub struct RunGrants {
+    granted: Vec<(Grant, Option<Instant>)>,
+    refused: Vec<Grant>,
+    /// The requests of approved batches that are still to be sent, by digest.
+    tickets: HashMap<String, u32>,
+}
+
+fn ticket(action: &Action) -> String {
+    digest(&format!("{}\n{}", action.kind.name, action.preview))
+}
+
+impl RunGrants {
+    pub fn grant(&mut self, grant: Grant, until: Option<Instant>) {
+        self.granted.push((grant, until));
+    }
+
+    pub fn refuse(&mut self, grant: Grant) {
+        self.refused.push(grant);
+    }
+
+    pub fn forget_refusals(&mut self) {
+        self.refused.clear();
+    }
+
+    /// `Some` if it is granted, with the time at which that ends.
+    pub fn granted(&self, wanted: &Grant) -> Option<Option<Instant>> {
+        let holds = |(grant, until): &&(Grant, Option<Instant>)| {
+            grant.covers(wanted) && until.is_none_or(|until| Instant::now() < until)
+        };
+        self.granted.iter().find(holds).map(|(_, until)| *until)
+    }
+
+    pub fn is_refused(&self, wanted: &Grant) -> bool {
+        self.refused.iter().any(|refused| refused.covers(wanted))
+    }
+
+    pub fn add_ticket(&mut self, action: &Action) {
+        *self.tickets.entry(ticket(action)).or_default() += 1;
+    }
+
+    pub fn take_ticket(&mut self, action: &Action) -> bool {
+        let left = (!self.tickets.is_empty()).then(|| self.tickets.get_mut(&ticket(action)));
+        left.flatten().filter(|left| **left > 0).map(|left| *left -= 1).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grant(action: &str, url: &str, secrets: &[&str]) -> Grant {
+        let secrets: Vec<_> = secrets.iter().map(|name| name.to_string()).collect();
+        Grant::new(action, &Target::Url(url.parse().unwrap()), &secrets).unwrap()
+    }
+
+    #[test]
+    fn a_grant_covers_nothing_beside_what_it_names() {
+        let reads = grant("http.get", "https://a.test/x", &[]);
+        let lights = grant("http.post", "https://a.test/lights", &["KEY"]);
+        for (given, action, url, secrets, expected) in [
+            (&reads, "http.head", "http://A.test./y?z", &[][..], true),
+            (&reads, "http.git_fetch", "https://a.test/r/git-upload-pack", &[], true),
+            (&reads, "http.get", "https://a.test/x", &["KEY"], false),
+            (&reads, "http.get", "https://a.test:8443/x", &[], false),
+            (&reads, "http.get", "https://b.a.test/x", &[], false),
+            (&reads, "http.post", "https://a.test/x", &[], false),
+            (&lights, "http.post", "https://a.test/lights", &["KEY"], true),
+            (&lights, "http.post", "https://a.test/lights", &["KEY", "OTHER"], false),
+            (&lights, "http.post", "https://a.test/lights/x", &[], false),
+            (&lights, "http.post", "https://a.test/lights?_method=DELETE", &[], false),
+            (&lights, "http.post", "http://a.test/lights", &[], false),
+            (&lights, "http.put", "https://a.test/lights", &[], false),
+        ] {
+            assert_eq!(given.covers(&grant(action, url, secrets)), expected, "{action} {url}");
+        }
+    }
+
+    #[test]
+    fn a_limited_grant_ends() {
+        let (mut grants, ssh) =
+            (RunGrants::default(), grant("tcp.connect", "https://a.test:22", &[]));
+        grants.grant(ssh.clone(), Some(Instant::now()));
+        assert!(grants.granted(&ssh).is_none());
+        grants.grant(ssh.clone(), Some(Instant::now() + std::time::Duration::from_hours(1)));
+        assert!(grants.granted(&ssh).is_some());
+    }
+}

@@ -1,0 +1,144 @@
+//! What policy, the run's grants and the conversation's past say about an action. It asks nobody.
+
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+use tokio::time::Instant;
+
+use super::live_policy::{InForce, can_loosen};
+use super::{Action, Decision, Gate, Grant, Origin, Ruling, Span, Tier};
+use crate::lock;
+use crate::net::Reach;
+use crate::store::Author;
+
+const FREE_FETCHES_PER_RUN: u32 = 50;
+const COMPOSED: &str = "The model may have composed this address, so it could carry your data.";
+const NO_FREE_FETCHES: &str = "This run has used up the pages that it may read without asking.";
+const PRIVATE: &str = "This address is on a private network, and you did not write it.";
+const MAY_REPEAT: &str =
+    "The last attempt was cut off and may have gone through. This could repeat it.";
+const MARKED: &str =
+    "This conversation has read outside text, which could have shaped this change.";
+
+pub struct Judgement {
+    pub tier: Tier,
+    pub ruling: Ruling,
+    pub reach: Reach,
+    /// Why the owner is asked, where that is not plain from the action.
+    pub remark: Option<&'static str>,
+    /// A standing grant would spare this question in future.
+    pub can_be_always: bool,
+    /// It rides on an earlier yes of this run, until this time if that is limited.
+    pub granted: Option<Option<Instant>>,
+}
+
+impl Gate {
+    /// An action with parts is judged as the strictest of them.
+    pub(super) fn judge(&self, action: &Action, origin: &Origin) -> Result<Judgement> {
+        let policy = self.policy.current();
+        let mut whole = self.judge_leaf(&policy, action, origin)?;
+        if action.parts.is_empty()
+            || (whole.ruling.decision == Decision::Deny && !whole.ruling.is_default)
+        {
+            return Ok(whole);
+        }
+        let (mut can_be_always, mut tier) = (true, action.kind.tier);
+        for (number, part) in action.parts.iter().enumerate() {
+            let mut judged = self.judge_leaf(&policy, part, origin)?;
+            tier = tier.max(judged.tier);
+            can_be_always &= judged.can_be_always || judged.ruling.decision == Decision::Allow;
+            let repeats =
+                judged.remark == Some(MAY_REPEAT) && whole.ruling.decision != Decision::Deny;
+            if number == 0 || repeats || judged.ruling.decision > whole.ruling.decision {
+                judged.ruling.rule += &format!(", for part {}", number + 1);
+                whole = judged;
+            }
+        }
+        let remark = whole.remark.filter(|remark| *remark == MAY_REPEAT);
+        // A batch that rules allow needs no yes, unless only a yes lets it count as one write.
+        let sends = action.parts.iter().filter(|part| part.is_send()).count() as u32;
+        if whole.ruling.decision == Decision::Allow
+            && sends + self.store.tx(|tx| tx.sends_of(origin.run.id))? > self.max_sends
+            && sends > 0
+        {
+            whole.ruling = Ruling::new(Decision::Confirm, "budget.outward_writes");
+        }
+        let can_be_always = can_be_always && action.span == Span::Run;
+        Ok(Judgement { tier, remark, can_be_always, ..whole })
+    }
+
+    fn judge_leaf(&self, policy: &InForce, action: &Action, origin: &Origin) -> Result<Judgement> {
+        let (name, reach) = (action.kind.name, policy.file.reach(&action.target));
+        let (tier, mut remark) = self.tier_of(action, reach, origin)?;
+        let mut ruling = policy.decide(name, tier, &action.target, &action.secrets);
+        if let Some(url) = action.target.url()
+            && let Some(why) =
+                action.secrets.iter().find_map(|name| self.secrets.for_use(name, url, reach).err())
+        {
+            ruling = Ruling::new(Decision::Deny, format!("Steward, because {why:#}"));
+        }
+        let mut can_be_always =
+            can_loosen(&ruling, tier) && !matches!(action.span, Span::Limited(_));
+        let mut granted = None;
+        if let Some(wanted) = Grant::of(action).filter(|_| ruling.decision == Decision::Confirm) {
+            let grants = lock(&origin.run.grants);
+            granted = grants.granted(&wanted);
+            if granted.is_some() {
+                ruling = Ruling::new(Decision::Allow, "your yes earlier in this run");
+            } else if grants.is_refused(&wanted) {
+                ruling = Ruling::new(Decision::Deny, "the owner, who said no to this host");
+            }
+        }
+        if ruling.decision != Decision::Deny
+            && let Some([rule, shown]) = self.reason_to_ask(action, tier, origin)?
+        {
+            (ruling, remark, can_be_always) =
+                (Ruling::new(Decision::Confirm, rule), Some(shown), false);
+        }
+        Ok(Judgement { tier, ruling, reach, remark, can_be_always, granted })
+    }
+
+    /// A plain GET of a supplied URL is read-only.
+    fn tier_of(
+        &self,
+        action: &Action,
+        reach: Reach,
+        origin: &Origin,
+    ) -> Result<(Tier, Option<&'static str>)> {
+        if !action.is_plain_get {
+            return Ok((action.kind.tier, None));
+        }
+        let url = action.target.to_string();
+        let remark = match (self.store.tx(|tx| tx.url_author(&origin.conversation, &url))?, reach) {
+            _ if origin.run.free_fetches.load(Ordering::Relaxed) >= FREE_FETCHES_PER_RUN => {
+                NO_FREE_FETCHES
+            }
+            (Some(Author::Owner), _) | (Some(Author::PublicSite), Reach::Public) => {
+                return Ok((Tier::ReadOnly, None));
+            }
+            (_, Reach::Listed) => PRIVATE,
+            _ => COMPOSED,
+        };
+        Ok((action.kind.tier, Some(remark)))
+    }
+
+    /// Why the owner must be asked whatever was allowed: as a rule in words, and as a remark.
+    fn reason_to_ask(
+        &self,
+        action: &Action,
+        tier: Tier,
+        origin: &Origin,
+    ) -> Result<Option<[&'static str; 2]>> {
+        let target = action.target.to_string();
+        // A download that a program broke off is tried again as a matter of course.
+        let is_routine = action.span != Span::Once;
+        let could_repeat = tier >= Tier::ExternallyVisible && !is_routine && !target.is_empty();
+        self.store.tx(|tx| {
+            if could_repeat && tx.last_attempt_is_unknown(action.kind.name, &target)? {
+                return Ok(Some(["the last attempt's outcome is unknown", MAY_REPEAT]));
+            }
+            let is_doubtful = action.is_instruction && origin.has_read_outside_text(tx)?;
+            Ok(is_doubtful.then_some(["the conversation has read outside text", MARKED]))
+        })
+    }
+}

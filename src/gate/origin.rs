@@ -1,0 +1,111 @@
+//! Where an action comes from: a run, one of its steps, and perhaps a program in a sandbox.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{RwLock, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::grant::RunGrants;
+use crate::lock;
+use crate::store::{RunId, Tx};
+
+/// What the gate keeps in memory over one run.
+#[derive(Default)]
+pub struct RunState {
+    pub id: RunId,
+    pub(super) free_fetches: AtomicU32,
+    pub(super) grants: Mutex<RunGrants>,
+}
+
+pub struct Origin {
+    pub conversation: Arc<str>,
+    /// Names the tool call, the same way after a restart. Its parts are `STEP/PART`.
+    pub step: String,
+    pub run: Arc<RunState>,
+    pub program: Option<Arc<Program>>,
+    /// Cancelled when the program hangs up on this action.
+    pub given_up: CancellationToken,
+    /// A call can lead to several actions, and each needs a yes of its own.
+    pub(super) actions: AtomicU32,
+    parts: AtomicU32,
+}
+
+/// Code that is running in a sandbox. While it waits for the owner, its call is put to sleep.
+#[derive(Default)]
+pub struct Program {
+    /// The folders that it may not write to.
+    pub read_only: Vec<String>,
+    pub waits: watch::Sender<Waits>,
+    pub is_asleep: watch::Sender<bool>,
+    /// Locked for writing while it sleeps.
+    pub awake: Arc<RwLock<()>>,
+    /// With one question open at a time, a typed answer is plain.
+    pub(super) asking: tokio::sync::Mutex<()>,
+    pub(super) noes: AtomicU32,
+}
+
+/// How many of a program's actions wait for the owner, and how many have done so.
+#[derive(Clone, Copy, Default)]
+pub struct Waits {
+    pub open: u32,
+    pub over: u32,
+}
+
+pub(super) struct Wait<'a>(&'a Program);
+
+impl RunState {
+    pub fn new(id: RunId) -> Self {
+        Self { id, ..Self::default() }
+    }
+
+    /// For a new message from the owner, who may have changed their mind.
+    pub fn forget_refusals(&self) {
+        lock(&self.grants).forget_refusals();
+    }
+}
+
+impl Origin {
+    pub fn new(conversation: &str, step: String, run: Arc<RunState>) -> Self {
+        let (program, given_up, actions, parts) = <_>::default();
+        Self { conversation: conversation.into(), step, run, program, given_up, actions, parts }
+    }
+
+    /// For an action with an outcome and a question of its own, which can overlap with others.
+    pub fn next_part(&self) -> Self {
+        let step = format!("{}/{}", self.step, self.parts.fetch_add(1, Ordering::Relaxed));
+        Self {
+            program: self.program.clone(),
+            given_up: self.given_up.clone(),
+            ..Self::new(&self.conversation, step, self.run.clone())
+        }
+    }
+
+    /// A program can have read any file, without the conversation having seen it.
+    pub fn has_read_outside_text(&self, tx: &Tx) -> anyhow::Result<bool> {
+        Ok(self.program.is_some() || tx.is_marked(&self.conversation)?)
+    }
+
+    pub fn next_part_by(&self, program: &Arc<Program>, given_up: CancellationToken) -> Self {
+        Self { program: Some(program.clone()), given_up, ..self.next_part() }
+    }
+}
+
+impl Program {
+    pub fn new(read_only: Vec<String>) -> Self {
+        Self { read_only, ..Self::default() }
+    }
+
+    pub(super) fn begin_wait(&self) -> Wait<'_> {
+        self.waits.send_modify(|waits| waits.open += 1);
+        Wait(self)
+    }
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        self.0
+            .waits
+            .send_modify(|waits| (waits.open, waits.over) = (waits.open - 1, waits.over + 1));
+    }
+}

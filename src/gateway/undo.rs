@@ -1,0 +1,59 @@
+//! Reads `/undo`, and queues it or lists what can be undone.
+
+use anyhow::Result;
+use chrono::DateTime;
+
+use super::commands::Said;
+use crate::agent::{Agent, files_changed};
+use crate::store::{RunId, Tx};
+
+const USAGE: &str =
+    "Write /undo for the latest changes, /undo list to see earlier ones, or /undo NUMBER.";
+const NOTHING: &str = "There is nothing to undo: no recent run has changed a mapped folder.";
+const RUNS_LISTED: u32 = 20;
+
+pub fn run(words: &str, tx: &Tx, conversation: &str, agent: &Agent) -> Result<Said> {
+    let latest =
+        |conversation| anyhow::Ok(tx.runs_with_changes(conversation, 1)?.pop().map(|run| run.id));
+    let target = match words.to_lowercase().as_str() {
+        "list" => return list(tx, agent),
+        "" => latest(Some(conversation))?.or(latest(None)?),
+        number => match number.trim_start_matches('#').parse::<RunId>() {
+            Ok(run) if tx.changed_roots(run)?.is_empty() => {
+                return Ok(Said::Refusal(format!(
+                    "Run {run} changed no mapped folder, or is too long ago."
+                )));
+            }
+            Ok(run) => Some(run),
+            Err(_) => return Ok(Said::Refusal(USAGE.into())),
+        },
+    };
+    let Some(target) = target else { return Ok(Said::Refusal(NOTHING.into())) };
+    if tx.has_unanswered(conversation)?
+        || tx.find_run(target)?.is_none_or(|run| run.ended_at.is_none())
+    {
+        return Ok(Said::Refusal("I am still working. Wait or /stop, and then undo.".into()));
+    }
+    tx.accept_undo(conversation, target).map(|()| Said::Nothing)
+}
+
+fn list(tx: &Tx, agent: &Agent) -> Result<Said> {
+    let mut lines = Vec::new();
+    for run in tx.runs_with_changes(None, RUNS_LISTED)? {
+        let at = DateTime::from_timestamp(run.at, 0)
+            .unwrap_or_default()
+            .with_timezone(&agent.timezone.0);
+        let files = files_changed(tx, run.id)?.unwrap_or_default();
+        lines.push(format!(
+            "{}. {} \"{}\": {files}",
+            run.id,
+            at.format("%a %-d %b %H:%M"),
+            run.request
+        ));
+    }
+    Ok(Said::Notice(if lines.is_empty() {
+        NOTHING.into()
+    } else {
+        format!("{}\n/undo NUMBER takes one back.", lines.join("\n"))
+    }))
+}

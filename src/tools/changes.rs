@@ -1,0 +1,148 @@
+//! What every tool that can write to a mapped folder does around its work, so that it can be undone.
+
+use anyhow::{Result, bail, ensure};
+
+use super::{Context, Output};
+use crate::folders::SandboxPath;
+use crate::gate::{Action, ActionKind, Describe, Refusal, Target, Tier};
+use crate::store::Outcome;
+use crate::undo::Withheld;
+use crate::{lock, text};
+
+pub const WRITE_WITHOUT_UNDO: ActionKind =
+    ActionKind { name: "folder.write", tier: Tier::Destructive };
+pub const KEEP_AUTORUN: ActionKind = ActionKind { name: "folder.autorun", tier: Tier::Destructive };
+const WHY_WITHHELD: &str =
+    "Your own programs could run what is in it, outside the sandbox. I have taken it back for now.";
+const MAX_DIFF_BYTES: usize = 8 << 20;
+
+impl Context {
+    /// Asks for each of the paths' folders that has no checkpoint. `call` is what would write there.
+    pub(super) async fn ask_to_write(
+        &self,
+        paths: &[SandboxPath],
+        call: &(impl Describe + Sync),
+    ) -> Result<()> {
+        let mut folders = Vec::new();
+        for path in paths {
+            folders.push(self.services.folders.writable_root(path)?.name.clone());
+        }
+        if folders.is_empty() || self.origin.program.is_some() {
+            return Ok(());
+        }
+        for (folder, why) in self.services.undo.troubles().await? {
+            if folders.contains(&folder) {
+                let call = call.describe();
+                let path = SandboxPath::try_from(folder.clone()).map_err(anyhow::Error::msg)?;
+                let action = Action {
+                    target: Target::Path(path),
+                    remark: Some(format!(
+                        "I have no checkpoint of it: {why}. Nothing that this does there can be undone or taken back."
+                    )),
+                    ..Action::new(
+                        WRITE_WITHOUT_UNDO,
+                        format!("Write to {folder} with no undo"),
+                        &call.preview,
+                    )
+                };
+                self.ask_ahead_of(&call, action).await?;
+                lock(&self.without_undo).push(folder);
+            }
+        }
+        Ok(())
+    }
+
+    /// For a question that comes before the call itself, unless that would be denied anyway.
+    pub(super) async fn ask_ahead_of(&self, call: &Action, action: Action) -> Result<()> {
+        if self.services.gate.denies(call, &self.origin)? {
+            return Ok(());
+        }
+        let part = self.with(self.origin.next_part());
+        part.authorize(action).await?.spend();
+        part.record(Outcome::Done)
+    }
+
+    /// Runs `work`, which writes to `path` and nowhere else, within a turn of this run.
+    pub(super) async fn change(
+        &self,
+        path: &SandboxPath,
+        work: impl FnOnce(&super::Services) -> Result<Output> + Send + 'static,
+    ) -> Result<Output> {
+        let (undo, run) = (&self.services.undo, self.origin.run.id);
+        let root = self.services.folders.writable_root(path)?;
+        let folder = std::slice::from_ref(&root.name);
+        if let Some(program) = &self.origin.program {
+            ensure!(
+                !program.read_only.contains(&root.name),
+                "{} is read-only for this call",
+                root.name
+            );
+            let in_its_turn = program.awake.clone().read_owned().await;
+            return self.blocking(move |services| (work(services), in_its_turn).0).await;
+        }
+        if !root.is_mapped() || lock(&self.without_undo).contains(&root.name) {
+            return self.blocking(work).await;
+        }
+        let Some(turn) = undo.begin(run, folder).await? else {
+            bail!(
+                "Not run: {} can no longer be checkpointed. Call again, and the owner is asked.",
+                root.name
+            );
+        };
+        let (output, turn) = self.blocking(move |services| Ok((work(services), turn))).await?;
+        let withheld = turn.end().await?;
+        self.offer(withheld, output?).await
+    }
+
+    /// Asks whether to keep what was taken back, and adds the answer to the call's output.
+    pub(super) async fn offer(
+        &self,
+        withheld: Vec<Withheld>,
+        mut output: Output,
+    ) -> Result<Output> {
+        if withheld.is_empty() {
+            return Ok(output);
+        }
+        self.record(output.outcome())?;
+        let names: Vec<_> = withheld.iter().map(|one| self.services.undo.name_of(one)).collect();
+        let (diff, withheld) = self
+            .blocking(|services| {
+                let mut diffs = withheld.iter().map(|one| services.undo.diff(one));
+                let diff = diffs.try_fold(String::new(), |all, diff| {
+                    (all.len() < MAX_DIFF_BYTES).then(|| all + &diff)
+                });
+                Ok((diff, withheld))
+            })
+            .await?;
+        let (part, listed) = (self.with(self.origin.next_part()), text::list(&names, 10, ", "));
+        let keep = async {
+            let Some(diff) = diff else { bail!("It is too large to show the owner.") };
+            let title = format!("Keep the change to {}", text::list(&names, 2, ", "));
+            let action = Action {
+                remark: Some(WHY_WITHHELD.into()),
+                ..Action::new(KEEP_AUTORUN, title, diff.trim_end())
+            };
+            part.authorize(action).await?.spend();
+            let left = self.services.undo.keep(withheld, self.origin.run.id).await?;
+            part.record(if left.is_empty() { Outcome::Done } else { Outcome::Failed })?;
+            Ok(left)
+        };
+        match keep.await {
+            Ok(left) if left.is_empty() => {}
+            Ok(left) => output
+                .add_outside(&format!("[Approved, but not kept: {}]", text::list(&left, 10, "; "))),
+            Err(error) => {
+                let why = if error.is::<Refusal>() {
+                    error.to_string().replace("Not run", "Not kept")
+                } else {
+                    format!("{error:#}")
+                };
+                output.add_outside(&format!("[Taken back: {listed}]"));
+                output.note += &format!(
+                    "\nA change that the owner's own programs would run was taken back. {why}"
+                );
+            }
+        }
+        Ok(output)
+    }
+}

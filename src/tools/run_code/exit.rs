@@ -1,0 +1,183 @@
+//! The gate between a sandbox's proxy and the network.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::timeout_at;
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use super::errands::Errands;
+use crate::gate::{Action, ActionKind, Describe, Refusal, Span, Target, Tier, is_read, outside};
+use crate::net::proxy::{Exit, Rejection, Socket, Tunnel};
+use crate::net::{HttpRequest, Incoming, StatusCode, site_name};
+use crate::store::Outcome;
+use crate::tools::{Context, http};
+use crate::{lock, text};
+
+pub const CONNECT: ActionKind = ActionKind { name: "tcp.connect", tier: Tier::ExternallyVisible };
+pub const GAVE_UP: &str = "A program gave up before the owner answered. Name its hosts in `hosts`, \
+    give it a longer timeout, or send a write with web_fetch.";
+const CONNECTION_TIME: Duration = Duration::from_mins(30);
+const HIDDEN: &str =
+    "What goes over it is hidden from the gate: the code could send anything that it can read.";
+const MAX_FAILURES_TOLD: usize = 5;
+
+struct FromProgram(HttpRequest);
+
+impl Describe for FromProgram {
+    fn describe(&self) -> Action {
+        let action =
+            Action { is_plain_get: self.0.as_plain_get().is_some(), ..http::describe(&self.0) };
+        if !is_read(action.kind.name) {
+            return action;
+        }
+        Action {
+            title: format!("Let code read from {}", site_name(&self.0.url)),
+            span: Span::Run,
+            ..action
+        }
+    }
+}
+
+struct Connection {
+    to: Url,
+    keys: Vec<String>,
+}
+
+impl Describe for Connection {
+    fn describe(&self) -> Action {
+        let target = Target::Socket(self.to.clone());
+        let keys = self.keys.iter().map(|name| format!("\nIt can log in with the SSH key {name}."));
+        let preview = format!("TCP to {target}{}", keys.collect::<String>());
+        let action = Action::new(CONNECT, format!("Let code connect to {target}"), preview);
+        Action {
+            target,
+            span: Span::Limited(CONNECTION_TIME),
+            remark: Some(HIDDEN.into()),
+            ..action
+        }
+    }
+}
+
+impl Exit for Errands {
+    fn send(
+        self: Arc<Self>,
+        request: HttpRequest,
+        given_up: CancellationToken,
+    ) -> BoxFuture<'static, Result<Incoming, Rejection>> {
+        let what = format!("{} to {}", request.method, request.url.authority());
+        self.run(what, given_up, |context| send(request, context))
+    }
+
+    fn connect(
+        self: Arc<Self>,
+        to: Url,
+        given_up: CancellationToken,
+    ) -> BoxFuture<'static, Result<Tunnel, Rejection>> {
+        let what = format!("TCP to {}", Target::Socket(to.clone()));
+        self.clone().run(what, given_up, |context| self.open_tunnel(to, context))
+    }
+}
+
+impl Errands {
+    fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        self: Arc<Self>,
+        what: String,
+        given_up: CancellationToken,
+        errand: impl FnOnce(Context) -> F,
+    ) -> BoxFuture<'static, Result<T, Rejection>> {
+        let (errands, errand) = (self.clone(), self.next_context(given_up.clone()).map(errand));
+        let task = self.spawn(async move {
+            let error = match async { errand?.await }.await {
+                Ok(done) => return Ok(done),
+                Err(error) => error,
+            };
+            let told = match error.downcast_ref() {
+                Some(Refusal::Unanswered | Refusal::GivenUp) if given_up.is_cancelled() => {
+                    GAVE_UP.into()
+                }
+                _ => text::shorten(&format!("{what}: {error:#}"), 400).into(),
+            };
+            let mut failures = lock(&errands.failures);
+            if failures.len() < MAX_FAILURES_TOLD && !failures.contains(&told) {
+                failures.push(told);
+            }
+            let status =
+                if error.is::<Refusal>() { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
+            Err(Rejection { status, ..error.into() })
+        });
+        async {
+            task.await.ok().flatten().unwrap_or_else(|| Err(anyhow!("the call is over").into()))
+        }
+        .boxed()
+    }
+
+    async fn open_tunnel(self: Arc<Self>, to: Url, context: Context) -> Result<Tunnel> {
+        let (services, conversation) = (&context.services, &context.origin.conversation);
+        let secrets = services.net.secrets.all().into_iter();
+        let keys = secrets
+            .filter(|(_, stored)| !stored.is_header() && stored.is_for(&to))
+            .map(|(name, _)| name)
+            .collect();
+        let permit = context.authorize(Connection { to, keys }).await?;
+        let (terms, to) = (permit.terms(), permit.spend().to);
+        services.store.tx(|tx| outside::note_told(tx, conversation, &to))?;
+        let server = services.net.connect(&to, terms.reach).await;
+        context.record(if server.is_ok() { Outcome::Done } else { Outcome::NotRun })?;
+        let mut server = server?;
+        Ok(Box::new(move |mut program: Box<dyn Socket>| {
+            Box::pin(async move {
+                lock(&self.connected).push(to.clone());
+                let carry = tokio::io::copy_bidirectional_with_sizes(
+                    &mut program,
+                    &mut server,
+                    1 << 16,
+                    1 << 16,
+                );
+                match terms.until {
+                    Some(until) => drop(timeout_at(until, carry).await),
+                    None => drop(carry.await),
+                }
+                let mut connected = lock(&self.connected);
+                let own = connected.iter().position(|url| *url == to);
+                own.map(|own| connected.remove(own));
+            })
+        }))
+    }
+}
+
+async fn send(request: HttpRequest, context: Context) -> Result<Incoming> {
+    let (services, origin) = (&context.services, &context.origin);
+    let is_read = is_read(http::kind_of(&request).name);
+    let permit = context.authorize(FromProgram(request)).await?;
+    let (terms, FromProgram(request)) = (permit.terms(), permit.spend());
+    let request = request.as_plain_get().filter(|_| terms.is_plain).unwrap_or(request);
+    services.store.tx(|tx| outside::note_request(tx, &origin.conversation, &request))?;
+
+    let sending = services.net.stream(&request, terms.reach);
+    // A write is seen through, so that its outcome is known.
+    let sent = if is_read {
+        origin.given_up.run_until_cancelled(sending).await
+    } else {
+        Some(sending.await)
+    };
+    let Some(response) = sent else {
+        context.record(Outcome::Failed)?;
+        anyhow::bail!("the program hung up before the server answered");
+    };
+    context.record(http::outcome_of(response.as_ref().map(|response| response.status)))?;
+    let response = response?;
+    let next = response
+        .redirect(&request.url)
+        .and_then(|to| request.redirected(response.status, &to).ok());
+    if let Some(next) = next {
+        services.store.tx(|tx| {
+            outside::note_redirect(tx, &origin.conversation, &request, &next, terms.reach)
+        })?;
+    }
+    Ok(response)
+}
