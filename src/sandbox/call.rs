@@ -5,17 +5,27 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep;
-use tokio_util::task::TaskTracker;
 
 use super::container::Container;
 use super::engine::Engine;
-use super::{Channel, Command, Ending, Service, UPKEEP_DELAY};
+use super::{Channel, Command, Ending, Sandbox, Service, UPKEEP_DELAY};
 
 /// Dropping it ends the command.
 pub struct Call {
     pub(super) container: Container,
-    pub(super) tasks: TaskTracker,
-    pub(super) place: OwnedSemaphorePermit,
+    pub(super) place: Place,
+}
+
+/// One of the calls that can run at once. Giving it up refills the pool.
+pub struct Place {
+    pub(super) sandbox: Sandbox,
+    pub(super) _permit: OwnedSemaphorePermit,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.sandbox.warm_up_after(UPKEEP_DELAY);
+    }
 }
 
 /// Freezes every process of a container, in a way that none of them can undo.
@@ -45,11 +55,11 @@ impl Call {
         on_output: impl FnMut(&[u8]),
         on_connection: impl Fn(Service, Channel),
     ) -> Result<Ending> {
-        let Self { mut container, tasks, place: _place } = self;
+        let Self { mut container, place } = self;
         let ending = container.run(command, source, limit, on_output, on_connection).await;
         // After a report, nothing in the container is alive but the runner.
         if matches!(ending, Ok(Ending::Exited(_))) {
-            tasks.spawn(async move {
+            place.sandbox.0.tasks.spawn(async move {
                 sleep(UPKEEP_DELAY).await;
                 drop(container);
             });

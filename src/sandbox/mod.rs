@@ -22,6 +22,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 
+use self::call::Place;
 pub use self::call::{Call, Pause};
 use self::container::Container;
 use self::engine::Engine;
@@ -121,9 +122,12 @@ impl Sandbox {
         let place = self.0.calls.clone().acquire_owned().await?;
         *lock(&self.0.read_only) = read_only.into();
         let taken = self.take(read_only).await;
-        self.warm_up_after(UPKEEP_DELAY);
+        // While another container waits, the next is made after the call and does not slow it down.
+        if lock(&self.0.pool).as_ref().is_some_and(VecDeque::is_empty) {
+            self.warm_up_after(UPKEEP_DELAY);
+        }
         let container = taken.context("nothing ran, because there is no sandbox")?;
-        Ok(Call { container, tasks: self.0.tasks.clone(), place })
+        Ok(Call { container, place: Place { sandbox: self.clone(), _permit: place } })
     }
 
     pub async fn change_packages(

@@ -39,11 +39,15 @@ pub fn kind_of(request: &HttpRequest) -> ActionKind {
 
 pub fn describe(request: &HttpRequest) -> Action {
     let title = format!("Send a {} request to {}", request.method, request.url.authority());
-    let (preview, remark) = request.preview();
+    let ((preview, unseen), secrets) = (request.preview(), request.secrets());
+    // A Basic login does not show its placeholder.
+    let carried = secrets.iter().map(|name| format!("It carries the secret {name}."));
+    let remark =
+        Some(carried.chain(unseen).collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty());
     Action {
         target: Target::Url(request.url.clone()),
         is_plain_get: request.is_plain_get(),
-        secrets: request.secrets(),
+        secrets,
         remark,
         ..Action::new(kind_of(request), title, preview)
     }

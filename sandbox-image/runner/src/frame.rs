@@ -2,12 +2,12 @@
 
 use std::io;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes};
 use tokio_util::codec::LengthDelimitedCodec;
 
 use crate::call::Purpose;
 
-pub const MAX_DATA: usize = 64 * 1024;
+pub const MAX_DATA: usize = 128 * 1024;
 const HEADER: usize = 5;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +37,8 @@ pub fn codec() -> LengthDelimitedCodec {
 }
 
 impl Frame {
-    pub fn encode(&self) -> io::Result<Bytes> {
+    /// With its length in front, as [`codec`] reads it.
+    pub fn encode(&self, wire: &mut Vec<u8>) -> io::Result<()> {
         let (kind, payload) = match &self.body {
             Body::Open(purpose) => (0, serde_json::to_vec(purpose)?.into()),
             Body::Data(data) => (1, data.clone()),
@@ -45,11 +46,11 @@ impl Frame {
             Body::End => (3, Bytes::new()),
             Body::Abandon => (4, Bytes::new()),
         };
-        let mut bytes = BytesMut::with_capacity(HEADER + payload.len());
-        bytes.put_u8(kind);
-        bytes.put_u32(self.channel);
-        bytes.put(payload);
-        Ok(bytes.freeze())
+        wire.put_u32((HEADER + payload.len()) as u32);
+        wire.put_u8(kind);
+        wire.put_u32(self.channel);
+        wire.put(payload);
+        Ok(())
     }
 
     pub fn decode(mut bytes: Bytes) -> io::Result<Self> {
@@ -82,7 +83,9 @@ mod tests {
         for _ in 0..20_000 {
             let bytes: Bytes = (0..rng.usize(..12)).map(|_| rng.u8(..7)).collect();
             if let Ok(frame) = Frame::decode(bytes.clone()) {
-                assert_eq!(frame.encode().unwrap(), bytes);
+                let mut wire = Vec::new();
+                frame.encode(&mut wire).unwrap();
+                assert_eq!(wire[4..], bytes);
                 accepted += 1;
             }
         }

@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use bytes::BytesMut;
+use nix::fcntl::{FcntlArg, fcntl};
 use steward_runner::call::{AUTHORITY_FILE, PROTOCOL, Purpose};
 use steward_runner::mux::{Mux, Sender, Side};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -27,6 +28,8 @@ pub async fn serve() -> io::Result<()> {
     no_setuid::enforce()?;
     name_the_user()?;
 
+    // A roomier pipe lets a download pass with fewer wake-ups. The usual one works too.
+    let _ = fcntl(io::stdin(), FcntlArg::F_SETPIPE_SZ(1 << 20));
     let stdin = pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?;
     let stdout = pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?;
     let (mut mux, pump) = Mux::new(Side::Runner, stdin, stdout);

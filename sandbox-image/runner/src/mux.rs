@@ -10,20 +10,20 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::{Bytes, BytesMut};
-use futures_util::{SinkExt, StreamExt};
-use tokio::io::{AsyncRead, AsyncWrite};
+use futures_util::StreamExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio_util::codec::{FramedRead, FramedWrite};
+use tokio_util::codec::FramedRead;
 use tokio_util::sync::CancellationToken;
 
 use crate::call::Purpose;
 use crate::frame::{self, Body, Frame, MAX_DATA, violation};
 
 /// Bytes that may be on their way on one channel before its reader catches up.
-const WINDOW: usize = 512 * 1024;
+const WINDOW: usize = 1024 * 1024;
 pub const MAX_OPEN_CHANNELS: usize = 64;
 const MAX_CHANNEL_NUMBER: u32 = 200_000;
-const MAX_QUEUED_DATA_FRAMES: usize = 16;
+const MAX_QUEUED_DATA_FRAMES: usize = 4;
 
 /// Each side numbers its channels from here in steps of two, so the numbers never collide.
 #[derive(Clone, Copy)]
@@ -162,13 +162,15 @@ async fn read_frames(
 
 async fn write_frames(
     mut queued: mpsc::UnboundedReceiver<Queued>,
-    writer: impl AsyncWrite + Unpin,
+    mut writer: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let mut sink = FramedWrite::new(writer, frame::codec());
+    let mut wire = Vec::new();
     while let Some((frame, _room)) = queued.recv().await {
-        sink.feed(frame.encode()?).await?;
-        if queued.is_empty() {
-            SinkExt::<Bytes>::flush(&mut sink).await?;
+        frame.encode(&mut wire)?;
+        if queued.is_empty() || wire.len() >= MAX_DATA {
+            writer.write_all(&wire).await?;
+            writer.flush().await?;
+            wire.clear();
         }
     }
     Ok(())

@@ -1,13 +1,12 @@
 //! A channel as an ordinary byte stream, for HTTP and TLS libraries.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
-use tokio::io::{AsyncRead, AsyncWrite, BufWriter};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::StreamReader;
 
 use super::{Channel, Sender, broken};
@@ -18,8 +17,7 @@ impl Channel {
         let reads = stream::try_unfold(self.receiver, |mut receiver| async move {
             io::Result::Ok(receiver.recv().await?.map(|data| (data, receiver)))
         });
-        let writer = BufWriter::with_capacity(MAX_DATA, Writer::Idle(self.sender));
-        tokio::io::join(StreamReader::new(Box::pin(reads.fuse())), writer)
+        tokio::io::join(StreamReader::new(Box::pin(reads.fuse())), Writer::Idle(self.sender))
     }
 }
 
@@ -31,17 +29,35 @@ enum Writer {
 
 impl AsyncWrite for Writer {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         context: &mut Context,
         bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
+    }
+
+    /// So that several TLS records, or a chunk with its framing, make one frame.
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         ready!(self.as_mut().poll_flush(context))?;
         let Self::Idle(mut sender) = std::mem::replace(&mut *self, Self::Closed) else {
             return Poll::Ready(Err(broken()));
         };
-        let data = Bytes::copy_from_slice(bytes);
-        *self = Self::Sending(Box::pin(async move { sender.send(data).await.map(|()| sender) }));
-        Poll::Ready(Ok(bytes.len()))
+        let length = slices.iter().map(|slice| slice.len()).sum::<usize>().min(MAX_DATA);
+        let mut data = Vec::with_capacity(length);
+        for slice in slices {
+            data.extend_from_slice(&slice[..slice.len().min(length - data.len())]);
+        }
+        *self =
+            Self::Sending(Box::pin(async move { sender.send(data.into()).await.map(|()| sender) }));
+        Poll::Ready(Ok(length))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {

@@ -77,12 +77,42 @@ async fn a_peer_that_breaks_the_rules_ends_the_stream() {
         ((1..100).map(|n| open(2 * n)).collect(), "too many channels"),
     ];
     for (frames, expected) in cases {
-        let mut wire = FramedWrite::new(Vec::new(), frame::codec());
-        for frame in frames {
-            wire.send(frame.encode().unwrap()).await.unwrap();
-        }
-        let (_mux, pump) = Mux::new(Side::Steward, &wire.get_ref()[..], tokio::io::sink());
+        let mut wire = Vec::new();
+        frames.iter().for_each(|frame| frame.encode(&mut wire).unwrap());
+        let (_mux, pump) = Mux::new(Side::Steward, &wire[..], tokio::io::sink());
         let error = pump.await.unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[tokio::test]
+async fn a_damaged_stream_is_refused_or_read_without_inventing_data() {
+    let (mut rng, mut refused) = (fastrand::Rng::with_seed(3), 0);
+    for _ in 0..3000 {
+        let mut wire = Vec::new();
+        for channel in [2, 4] {
+            let data = Body::Data(vec![7; rng.usize(..40)].into());
+            for body in [Body::Open(Purpose::Stop), data, Body::Abandon, Body::End] {
+                Frame { channel, body }.encode(&mut wire).unwrap();
+            }
+        }
+        for _ in 0..rng.usize(1..4) {
+            let at = rng.usize(..wire.len());
+            match rng.u8(..3) {
+                0 => wire[at] = rng.u8(..),
+                1 => wire.insert(at, rng.u8(..5)),
+                _ => wire.truncate(at + 1),
+            }
+        }
+        let (mut mux, pump) = Mux::new(Side::Steward, &wire[..], tokio::io::sink());
+        refused += usize::from(pump.await.is_err());
+        // However it ended, no reader is left waiting.
+        while let Some((_, mut channel)) = mux.accept().await {
+            assert!(channel.receiver.ended().is_cancelled());
+            if let Ok(data) = channel.receiver.read_to_end(usize::MAX).await {
+                assert!(data.is_empty() || wire.windows(data.len()).any(|sent| sent == data));
+            }
+        }
+    }
+    assert!((1000..2900).contains(&refused), "{refused}");
 }
