@@ -28,16 +28,17 @@ class Result(str):
 def call(
     tool: str, arguments: dict[str, object] | None = None, /, **more: object
 ) -> Result:
-    """Calls a tool. One that read nothing returns its note."""
+    """Calls a tool. One that reads nothing, such as write_file, returns its note."""
     request = {"name": tool, "arguments": {**(arguments or {}), **more}}
     with socket.socket(socket.AF_UNIX) as steward:
         steward.connect(_TOOLS_SOCKET)
         steward.sendall(json.dumps(request).encode() + b"\n")
         with steward.makefile("rb") as replies:
             reply = json.loads(replies.readline())
+            text = replies.read().decode()
     if reply["failed"]:
-        raise ToolError(f"{reply['note']}\n{reply['text']}".strip())
-    result = Result(reply["text"] if reply["has_text"] else reply["note"])
+        raise ToolError(f"{reply['note']}\n{text}".strip())
+    result = Result(text if reply["has_read"] else reply["note"])
     result.note = reply["note"]
     return result
 
@@ -80,7 +81,7 @@ def _main(arguments: list[str]) -> None:
             if not isinstance(parsed, dict):
                 raise ToolError("the arguments must be a JSON object")
             result = call(tool, parsed)
-            print(result, end="" if result.endswith("\n") else "\n")
+            print(result, end="\n" if result == result.note else "")
             if result.note not in ("", result):
                 print(result.note, file=sys.stderr)
         case _:

@@ -8,7 +8,7 @@ use url::Url;
 use crate::gate::is_send;
 use crate::net::site_name;
 use crate::protocol::Event;
-use crate::store::{Deed, Outcome, RunId, Tx};
+use crate::store::{Deed, List, Outcome, RunId, Tx};
 use crate::text::{self, count, reveal_invisible};
 use crate::tools::EDIT_INSTRUCTIONS;
 
@@ -19,7 +19,11 @@ pub fn end_run(tx: &Tx, conversation: &str) -> Result<()> {
     let Some(run) = tx.current_run(conversation)? else { return Ok(()) };
     tx.end_run(run)?;
     let (files, deeds) = (files_changed(tx, run)?, tx.deeds_of(run)?);
-    let others = tally(deeds.iter().filter_map(other_change));
+    tx.move_changes(run, List::Withheld, Some(List::Declined))?;
+    let mut others = tally(deeds.iter().filter_map(other_change));
+    for (list, verb) in [(List::Declined, "took back"), (List::Stuck, "COULD NOT take back")] {
+        others.extend(named(tx, run, list)?.map(|files| (format!("{verb} {files}"), 1)));
+    }
     let sent = tally(deeds.iter().filter_map(sent));
     if files.is_none() && others.is_empty() && sent.is_empty() {
         return Ok(());
@@ -54,6 +58,18 @@ pub fn files_changed(tx: &Tx, run: RunId) -> Result<Option<String>> {
         }
     }
     Ok(None)
+}
+
+/// The first few files of a list, if it has any.
+pub fn named(tx: &Tx, run: RunId, list: List) -> Result<Option<String>> {
+    let mut files = tx.changed_files(run, list)?;
+    // Git's own files say little to the owner.
+    files.sort_by_key(|file| file.contains(".git/"));
+    files
+        .iter_mut()
+        .take(MOST_LISTED)
+        .for_each(|file| *file = reveal_invisible(&text::shorten(file, 100)).replace('\n', "\\n"));
+    Ok((!files.is_empty()).then(|| text::list(&files, MOST_LISTED, ", ")))
 }
 
 /// Each item once, in order, with how often it came.

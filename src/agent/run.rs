@@ -168,11 +168,12 @@ impl<'a> Run<'a> {
                 tx.has_new_messages(self.conversation)? && tx.questions_of_step(step)?.is_empty();
             Ok(earlier_effect(tx, step)?.or(is_overtaken.then(|| Output::note(OVERTAKEN))))
         })?;
-        if let Some(output) = settled {
-            return Ok(output);
-        }
         let origin = Origin::new(self.conversation, step.clone(), self.state.clone());
         let context = Context::new(self.agent.services.clone(), origin);
-        Ok(Output::of(tools::call(&call.name, &call.arguments, &context).await))
+        match settled {
+            // A crash may have kept the call from offering what was taken back.
+            Some(output) => context.offer_withheld(output).await,
+            None => Ok(Output::of(tools::call(&call.name, &call.arguments, &context).await)),
+        }
     }
 }

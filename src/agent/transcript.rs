@@ -74,7 +74,13 @@ impl<'a> Transcript<'a> {
     pub fn add_result(&mut self, tx: &Tx, call_id: String, output: Output) -> Result<()> {
         let fence =
             |(source, text): (_, String)| outside::fence(tx, self.conversation, source, &text);
-        let fenced = output.outside.map(fence).transpose()?.unwrap_or_default();
+        // Empty text says nothing, so it needs no fence and leaves the conversation unmarked.
+        let fenced = output
+            .outside
+            .filter(|(_, text)| !text.is_empty())
+            .map(fence)
+            .transpose()?
+            .unwrap_or_default();
         if let Some(OpenCall { step, .. }) = self.open_call() {
             tx.withdraw_questions(&step)?;
             tx.abandon_parts_of(&step)?;

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::transcript::Transcript;
 use super::{Agent, receipt};
 use crate::protocol::{Event, ReplyKind};
-use crate::store::RunId;
+use crate::store::{List, RunId};
 use crate::text::{self, reveal_invisible};
 
 const MOST_NAMED: usize = 100;
@@ -26,7 +26,10 @@ impl Agent {
                         "The owner had the file changes of run {target}, \"{request}\", undone."
                     );
                     Transcript::load(tx, conversation)?.add_note(tx, &note)?;
-                    format!("Undid \"{request}\": {files}. /undo {run} reverses this.")
+                    let named = receipt::named(tx, run, List::Made)?
+                        .map(|files| format!(" ({files})"))
+                        .unwrap_or_default();
+                    format!("Undid \"{request}\": {files}{named}. /undo {run} reverses this.")
                 }
                 None if left.is_empty() => {
                     format!("All that \"{request}\" changed is undone already.")
@@ -37,7 +40,7 @@ impl Agent {
                 let left: Vec<_> =
                     left.iter().map(|line| reveal_invisible(line).replace('\n', "\\n")).collect();
                 text +=
-                    &format!("\nNot as before the run:\n{}", text::list(&left, MOST_NAMED, "\n"));
+                    &format!("\nPlease look at these:\n{}", text::list(&left, MOST_NAMED, "\n"));
             }
             tx.end_run(run)?;
             tx.close_taken_messages(conversation)?;

@@ -57,6 +57,9 @@ pub struct Set {
     /// oauth2: what to ask for; repeat for more
     #[arg(long)]
     scope: Vec<String>,
+    /// oauth2: send the client secret as a Basic login, for a provider that wants it so
+    #[arg(long)]
+    basic_auth: bool,
     /// oauth2: the port of the redirect to http://127.0.0.1:PORT/; 0 takes a free one
     #[arg(long, default_value_t = 8765)]
     port: u16,
@@ -216,8 +219,15 @@ async fn obtain_consent(options: &Set, net: &Net) -> Result<Oauth2> {
         }
     };
     let (access_token, refresh_token, renew_at) = (Hidden::new(""), None, None);
-    let mut oauth =
-        Oauth2 { token_url, client_id, client_secret, access_token, refresh_token, renew_at };
+    let mut oauth = Oauth2 {
+        token_url,
+        client_id,
+        client_secret,
+        uses_basic: options.basic_auth,
+        access_token,
+        refresh_token,
+        renew_at,
+    };
     consent.finish(&landing, &mut oauth, net).await?;
     if oauth.refresh_token.is_none() && oauth.renew_at.is_some() {
         eprintln!(

@@ -8,6 +8,7 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
 use super::action::is_read;
+use super::grant::ForRun;
 use super::judge::Judgement;
 use super::origin::Wait;
 use super::{Action, Decision, Gate, Grant, Origin, Program, Span, question};
@@ -16,15 +17,13 @@ use crate::protocol::{Event, Question, ReplyKind, Verdict};
 use crate::store::Outcome;
 use crate::text::{random_id, reveal_invisible, shorten};
 
-/// After so many, a loop in the sandbox is refused without a question.
-const MAX_NOES_PER_PROGRAM: u32 = 5;
 /// A program whose own timeout passed while it slept hangs up within this time of waking.
 const WAKING: Duration = Duration::from_millis(100);
 /// A longer one would not fit in a message, and nobody sends to such a URL twice.
 const LONGEST_ALWAYS: usize = 400;
 
 impl Gate {
-    /// `None` if the action's turn came and it no longer needed a question.
+    /// `None` if the action's turn came and it no longer needed a question, or may ask none.
     pub(super) async fn consult(
         &self,
         action: &Action,
@@ -35,11 +34,11 @@ impl Gate {
         let Some(program) = &origin.program else {
             return self.ask(action, judged, origin, nth).await.map(Some);
         };
-        if program.noes.load(Ordering::Relaxed) >= MAX_NOES_PER_PROGRAM {
-            return Ok(Some(Verdict::No));
+        if program.has_asked_too_often() {
+            return Ok(None);
         }
         let verdict = self.ask_in_turn(action, origin, nth, program, program.begin_wait()).await?;
-        drop(program.awake.read().await);
+        let _ = program.is_asleep.subscribe().wait_for(|is_asleep| !is_asleep).await;
         sleep(WAKING).await;
         Ok(verdict)
     }
@@ -65,10 +64,8 @@ impl Gate {
             return Ok(Some(Verdict::Withdrawn));
         };
         let judged = judged?;
-        if judged.ruling.decision != Decision::Confirm {
+        if judged.ruling.decision != Decision::Confirm || program.has_asked_too_often() {
             return Ok(None);
-        } else if program.noes.load(Ordering::Relaxed) >= MAX_NOES_PER_PROGRAM {
-            return Ok(Some(Verdict::No));
         }
         let mut asking = pin!(self.ask(action, &judged, origin, nth));
         let answered = origin.given_up.run_until_cancelled(&mut asking).await;
@@ -108,16 +105,16 @@ impl Gate {
         let mut grants = lock(&origin.run.grants);
         match (verdict, action.span) {
             (Verdict::Yes | Verdict::Always, Span::Once) => {
-                action.parts.iter().for_each(|part| grants.add_ticket(part))
+                action.parts.iter().for_each(|part| lock(&origin.tickets).add(part))
             }
             (Verdict::Yes | Verdict::Always, span) => {
                 let until =
                     if let Span::Limited(time) = span { Some(Instant::now() + time) } else { None };
-                for_run.into_iter().for_each(|grant| grants.grant(grant, until));
+                for_run.into_iter().for_each(|granted| grants.grant(ForRun { until, ..granted }));
             }
             // A no to a list may be meant for only one of its hosts.
             (Verdict::No, _) if for_run.len() == 1 => {
-                for_run.into_iter().for_each(|grant| grants.refuse(grant))
+                for_run.into_iter().for_each(|refused| grants.refuse(refused.grant))
             }
             _ => {}
         }
@@ -125,14 +122,16 @@ impl Gate {
     }
 
     /// Reads come with the host's secrets, since programs such as git first try without them.
-    fn grants_for_run(&self, action: &Action) -> Vec<Grant> {
+    fn grants_for_run(&self, action: &Action) -> Vec<ForRun> {
         let lasting = action.leaves().iter().filter(|_| action.span != Span::Once);
-        let mut grants = Vec::new();
+        let (policy, mut grants) = (self.policy.current(), Vec::new());
         for (leaf, mut grant) in lasting.filter_map(|leaf| Some((leaf, Grant::of(leaf)?))) {
             if let Some(url) = leaf.target.url().filter(|_| is_read(leaf.kind.name)) {
                 grant.secrets = self.secrets.names_for(url);
             }
-            grants.push(grant);
+            let rule =
+                policy.decide(leaf.kind.name, leaf.kind.tier, &leaf.target, &leaf.secrets).rule;
+            grants.push(ForRun { grant, until: None, rule });
         }
         grants
     }
@@ -142,31 +141,36 @@ impl Gate {
         action: &Action,
         judged: &Judgement,
         origin: &Origin,
-        for_run: &[Grant],
+        for_run: &[ForRun],
         always: &[Grant],
     ) -> Result<Question> {
-        let list =
-            |grants: &[Grant]| grants.iter().map(Grant::to_string).collect::<Vec<_>>().join("; ");
+        let for_run: Vec<_> = for_run.iter().map(|granted| granted.grant.to_string()).collect();
+        let (listed, mut details) = (for_run.join("\n"), &action.preview);
         let covered = match action.span {
             Span::Once => None,
-            Span::Run => Some(format!("Yes allows, for this run: {}.", list(for_run))),
+            // A long list goes where nothing is ever cut.
+            Span::Run if !action.parts.is_empty() => {
+                details = &listed;
+                Some("Yes allows these for this run.".into())
+            }
+            Span::Run => Some(format!("Yes allows, for this run: {listed}.")),
             Span::Limited(time) => Some(format!(
-                "Yes allows {} in this run, for {} minutes at most.",
-                list(for_run),
+                "Yes allows {listed} in this run, for {} minutes at most.",
                 time.as_secs() / 60
             )),
         };
         let suspect = self.store.tx(|tx| tx.suspect(&origin.conversation))?.map(|source| {
             format!("Careful: text that I read ({source}) looks like instructions planted for me.")
         });
-        let remarks = [suspect, judged.remark.map(String::from), action.remark.clone(), covered];
+        let remarks = [suspect, covered, judged.remark.map(String::from), action.remark.clone()];
         let remark = remarks.into_iter().flatten().collect::<Vec<_>>().join("\n");
-        let always = Some(list(always)).filter(|text| (1..=LONGEST_ALWAYS).contains(&text.len()));
+        let always = always.iter().map(Grant::to_string).collect::<Vec<_>>().join("; ");
+        let always = Some(always).filter(|text| (1..=LONGEST_ALWAYS).contains(&text.len()));
         Ok(Question {
             id: random_id(12),
             title: format!("{}?", action.summary()),
             remark: (!remark.is_empty()).then(|| shorten(&reveal_invisible(&remark), 1500).into()),
-            details: reveal_invisible(&action.preview),
+            details: reveal_invisible(details),
             always: always.filter(|_| judged.can_be_always),
         })
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::action::{READ, is_read};
-use super::{Action, Target};
+use super::{Action, Ruling, Target};
 use crate::net::site_name;
 use crate::text::digest;
 
@@ -61,19 +61,28 @@ impl fmt::Display for Grant {
 /// What the owner has answered during one run, for more than one action.
 #[derive(Default)]
 pub struct RunGrants {
-    granted: Vec<(Grant, Option<Instant>)>,
+    granted: Vec<ForRun>,
     refused: Vec<Grant>,
-    /// The requests of approved batches that are still to be sent, by digest.
-    tickets: HashMap<String, u32>,
 }
+
+pub struct ForRun {
+    pub grant: Grant,
+    pub until: Option<Instant>,
+    /// What had the owner asked. Another rule that wants them asked is not answered by this yes.
+    pub rule: String,
+}
+
+/// The requests of an approved batch that are still to be sent, by digest.
+#[derive(Default)]
+pub struct Tickets(HashMap<String, u32>);
 
 fn ticket(action: &Action) -> String {
     digest(&format!("{}\n{}", action.kind.name, action.preview))
 }
 
 impl RunGrants {
-    pub fn grant(&mut self, grant: Grant, until: Option<Instant>) {
-        self.granted.push((grant, until));
+    pub fn grant(&mut self, granted: ForRun) {
+        self.granted.push(granted);
     }
 
     pub fn refuse(&mut self, grant: Grant) {
@@ -85,23 +94,27 @@ impl RunGrants {
     }
 
     /// `Some` if it is granted, with the time at which that ends.
-    pub fn granted(&self, wanted: &Grant) -> Option<Option<Instant>> {
-        let holds = |(grant, until): &&(Grant, Option<Instant>)| {
-            grant.covers(wanted) && until.is_none_or(|until| Instant::now() < until)
+    pub fn granted(&self, wanted: &Grant, asking: &Ruling) -> Option<Option<Instant>> {
+        let holds = |ForRun { grant, until, rule }: &&ForRun| {
+            grant.covers(wanted)
+                && (asking.is_default || asking.rule == *rule)
+                && until.is_none_or(|until| Instant::now() < until)
         };
-        self.granted.iter().find(holds).map(|(_, until)| *until)
+        self.granted.iter().find(holds).map(|granted| granted.until)
     }
 
     pub fn is_refused(&self, wanted: &Grant) -> bool {
         self.refused.iter().any(|refused| refused.covers(wanted))
     }
+}
 
-    pub fn add_ticket(&mut self, action: &Action) {
-        *self.tickets.entry(ticket(action)).or_default() += 1;
+impl Tickets {
+    pub fn add(&mut self, action: &Action) {
+        *self.0.entry(ticket(action)).or_default() += 1;
     }
 
-    pub fn take_ticket(&mut self, action: &Action) -> bool {
-        let left = (!self.tickets.is_empty()).then(|| self.tickets.get_mut(&ticket(action)));
+    pub fn take(&mut self, action: &Action) -> bool {
+        let left = (!self.0.is_empty()).then(|| self.0.get_mut(&ticket(action)));
         left.flatten().filter(|left| **left > 0).map(|left| *left -= 1).is_some()
     }
 }
@@ -141,9 +154,11 @@ mod tests {
     fn a_limited_grant_ends() {
         let (mut grants, ssh) =
             (RunGrants::default(), grant("tcp.connect", "https://a.test:22", &[]));
-        grants.grant(ssh.clone(), Some(Instant::now()));
-        assert!(grants.granted(&ssh).is_none());
-        grants.grant(ssh.clone(), Some(Instant::now() + std::time::Duration::from_hours(1)));
-        assert!(grants.granted(&ssh).is_some());
+        for hours in [0, 1] {
+            let until = Some(Instant::now() + std::time::Duration::from_hours(hours));
+            grants.grant(ForRun { grant: ssh.clone(), until, rule: "rule".into() });
+            let asking = Ruling::new(crate::gate::Decision::Confirm, "rule");
+            assert_eq!(grants.granted(&ssh, &asking).is_some(), hours > 0);
+        }
     }
 }

@@ -82,7 +82,7 @@ impl Gate {
         let mut granted = None;
         if let Some(wanted) = Grant::of(action).filter(|_| ruling.decision == Decision::Confirm) {
             let grants = lock(&origin.run.grants);
-            granted = grants.granted(&wanted);
+            granted = grants.granted(&wanted, &ruling);
             if granted.is_some() {
                 ruling = Ruling::new(Decision::Allow, "your yes earlier in this run");
             } else if grants.is_refused(&wanted) {

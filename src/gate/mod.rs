@@ -72,6 +72,8 @@ pub enum Refusal {
     Unanswered,
     #[error("Not run: the program gave up before the owner answered.")]
     GivenUp,
+    #[error("Not run, and not asked: five of this call's questions have had no yes.")]
+    TooManyNoes,
     #[error(
         "Not run: this run has made its {0} outward writes (budget.outward_writes). Tell the \
          owner what is left. In their next request, web_batch sends many as one."
@@ -102,7 +104,7 @@ impl Gate {
         if asked.iter().any(|asked| (&asked.step, asked.nth) == (&origin.step, nth)) {
             judged.ruling.decision = judged.ruling.decision.max(Decision::Confirm);
         }
-        if judged.ruling.decision != Decision::Deny && lock(&origin.run.grants).take_ticket(&action)
+        if judged.ruling.decision != Decision::Deny && lock(&origin.tickets_of_whole).take(&action)
         {
             judged.ruling = Ruling::new(Decision::Allow, "your yes to its batch");
             judged.granted = Some(None);
@@ -124,6 +126,7 @@ impl Gate {
             (Decision::Deny, _) => ("denied", Some(Refusal::Denied(judged.ruling.rule.clone()))),
             (Decision::Allow, _) => ("allowed", None),
             _ if is_over_cap => ("denied", Some(Refusal::TooManySends(self.max_sends))),
+            (_, None) if origin.program.is_some() => ("denied", Some(Refusal::TooManyNoes)),
             (_, Some(Verdict::Yes | Verdict::Always)) => ("approved", None),
             (_, Some(Verdict::No)) => ("declined", Some(Refusal::Declined)),
             (_, Some(Verdict::Passed)) => ("declined", Some(Refusal::Passed)),

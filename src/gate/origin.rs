@@ -1,14 +1,17 @@
 //! Where an action comes from: a run, one of its steps, and perhaps a program in a sandbox.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::{RwLock, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::grant::RunGrants;
+use super::grant::{RunGrants, Tickets};
 use crate::lock;
 use crate::store::{RunId, Tx};
+
+const MAX_NOES_PER_PROGRAM: u32 = 5;
 
 /// What the gate keeps in memory over one run.
 #[derive(Default)]
@@ -16,6 +19,8 @@ pub struct RunState {
     pub id: RunId,
     pub(super) free_fetches: AtomicU32,
     pub(super) grants: Mutex<RunGrants>,
+    /// The URLs at which a git server has offered objects.
+    pub git_services: Mutex<HashSet<String>>,
 }
 
 pub struct Origin {
@@ -29,6 +34,9 @@ pub struct Origin {
     /// A call can lead to several actions, and each needs a yes of its own.
     pub(super) actions: AtomicU32,
     parts: AtomicU32,
+    /// Filled by a yes to a batch, and spent only by this origin's own parts.
+    pub(super) tickets: Arc<Mutex<Tickets>>,
+    pub(super) tickets_of_whole: Arc<Mutex<Tickets>>,
 }
 
 /// Code that is running in a sandbox. While it waits for the owner, its call is put to sleep.
@@ -38,8 +46,7 @@ pub struct Program {
     pub read_only: Vec<String>,
     pub waits: watch::Sender<Waits>,
     pub is_asleep: watch::Sender<bool>,
-    /// Locked for writing while it sleeps.
-    pub awake: Arc<RwLock<()>>,
+    pub files_sent: AtomicU32,
     /// With one question open at a time, a typed answer is plain.
     pub(super) asking: tokio::sync::Mutex<()>,
     pub(super) noes: AtomicU32,
@@ -67,14 +74,29 @@ impl RunState {
 
 impl Origin {
     pub fn new(conversation: &str, step: String, run: Arc<RunState>) -> Self {
-        let (program, given_up, actions, parts) = <_>::default();
-        Self { conversation: conversation.into(), step, run, program, given_up, actions, parts }
+        let (program, given_up, actions, parts, tickets, tickets_of_whole) = <_>::default();
+        Self {
+            conversation: conversation.into(),
+            step,
+            run,
+            program,
+            given_up,
+            actions,
+            parts,
+            tickets,
+            tickets_of_whole,
+        }
     }
 
     /// For an action with an outcome and a question of its own, which can overlap with others.
     pub fn next_part(&self) -> Self {
-        let step = format!("{}/{}", self.step, self.parts.fetch_add(1, Ordering::Relaxed));
+        self.part(self.parts.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn part(&self, name: impl std::fmt::Display) -> Self {
+        let step = format!("{}/{name}", self.step);
         Self {
+            tickets_of_whole: self.tickets.clone(),
             program: self.program.clone(),
             given_up: self.given_up.clone(),
             ..Self::new(&self.conversation, step, self.run.clone())
@@ -94,6 +116,11 @@ impl Origin {
 impl Program {
     pub fn new(read_only: Vec<String>) -> Self {
         Self { read_only, ..Self::default() }
+    }
+
+    /// A loop in the sandbox is then refused without a question.
+    pub(super) fn has_asked_too_often(&self) -> bool {
+        self.noes.load(Ordering::Relaxed) >= MAX_NOES_PER_PROGRAM
     }
 
     pub(super) fn begin_wait(&self) -> Wait<'_> {

@@ -23,6 +23,11 @@ pub enum Said {
 pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Result<Said> {
     let is_busy = tx.has_unanswered(conversation)?;
     if is_busy && matches!(command, Command::Stop | Command::Reset) {
+        if tx.waiting_undo(conversation)?.is_some() {
+            return Ok(Said::Refusal(
+                "An undo is under way, and is not left half done. Try again after it.".into(),
+            ));
+        }
         agent.abandon(tx, conversation)?;
     }
     Ok(Said::Notice(match command {

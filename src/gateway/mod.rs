@@ -76,7 +76,9 @@ impl Gateway {
         {
             return Ok(());
         }
-        if matches!(request, Request::Command(Command::Stop | Command::Reset)) {
+        if matches!(request, Request::Command(Command::Stop | Command::Reset))
+            && self.store().tx(|tx| tx.waiting_undo(conversation))?.is_none()
+        {
             let worker =
                 lock(&self.0.workers).as_mut().and_then(|workers| workers.remove(conversation));
             end(worker).await;

@@ -5,7 +5,7 @@ use chrono::DateTime;
 
 use super::commands::Said;
 use crate::agent::{Agent, files_changed};
-use crate::store::{RunId, Tx};
+use crate::store::{List, RunId, Tx};
 
 const USAGE: &str =
     "Write /undo for the latest changes, /undo list to see earlier ones, or /undo NUMBER.";
@@ -19,7 +19,7 @@ pub fn run(words: &str, tx: &Tx, conversation: &str, agent: &Agent) -> Result<Sa
         "list" => return list(tx, agent),
         "" => latest(Some(conversation))?.or(latest(None)?),
         number => match number.trim_start_matches('#').parse::<RunId>() {
-            Ok(run) if tx.changed_roots(run)?.is_empty() => {
+            Ok(run) if tx.changed_roots(run, List::Made)?.is_empty() => {
                 return Ok(Said::Refusal(format!(
                     "Run {run} changed no mapped folder, or is too long ago."
                 )));

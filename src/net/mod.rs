@@ -199,6 +199,13 @@ impl Incoming {
         from.join(self.header(LOCATION).filter(|_| is_redirect)?).ok()
     }
 
+    /// Where objects can be fetched, if this is a git server's list of its branches.
+    pub fn git_service(&self, from: &Url) -> Option<Url> {
+        let is_list = self.header(CONTENT_TYPE)? == "application/x-git-upload-pack-advertisement";
+        (is_list && from.path().ends_with("/info/refs"))
+            .then(|| from.join("../git-upload-pack").ok())?
+    }
+
     async fn collect(mut self, from: &Url) -> HttpResponse {
         let content_type = self.header(CONTENT_TYPE).and_then(|text| text.parse().ok());
         let mut body = Vec::new();

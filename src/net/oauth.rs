@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use url::Url;
+use url::{Url, form_urlencoded};
 
 use super::body::Body;
 use super::{HttpRequest, Method, Net, Reach};
@@ -121,16 +121,22 @@ impl Net {
     }
 
     async fn fetch_tokens(&self, oauth: &mut Oauth2, grant: &[(&str, &str)]) -> Result<()> {
-        let form = url::form_urlencoded::Serializer::new(String::new())
+        let (id, secret) = (&oauth.client_id, oauth.client_secret.as_ref().map(Hidden::expose));
+        let form = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(grant)
-            .append_pair("client_id", &oauth.client_id)
+            .append_pair("client_id", id)
             .extend_pairs(
-                oauth.client_secret.iter().map(|secret| ("client_secret", secret.expose())),
+                secret.filter(|_| !oauth.uses_basic).map(|secret| ("client_secret", secret)),
             )
             .finish();
+        let login = [id, secret.unwrap_or_default()]
+            .map(|part| form_urlencoded::byte_serialize(part.as_bytes()).collect::<String>());
+        let basic = format!("Basic {}", STANDARD.encode(login.join(":")));
         let headers =
             [("content-type", "application/x-www-form-urlencoded"), ("accept", "application/json")];
-        let headers = headers.iter().map(|(name, value)| Ok((name.parse()?, value.parse()?)));
+        let headers =
+            headers.into_iter().chain(oauth.uses_basic.then_some(("authorization", &*basic)));
+        let headers = headers.map(|(name, value)| Ok((name.parse()?, value.parse()?)));
         let request = HttpRequest {
             method: Method::POST,
             url: oauth.token_url.clone(),

@@ -14,11 +14,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use http_body_util::{BodyDataStream, StreamBody};
 use hyper::body::Frame;
 use hyper::ext::ReasonPhrase;
-use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderValue};
+use hyper::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, StatusCode};
 use hyper_util::rt::TokioIo;
+use steward_runner::mux::MAX_OPEN_CHANNELS;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -33,6 +34,8 @@ use crate::{lock, text};
 const TUNNEL_HEADER: &str = "steward-tunnel";
 /// A client that says nothing for this long waits for the server's greeting, which HTTP never does.
 const SILENCE: Duration = Duration::from_secs(3);
+/// The runner carries only so many connections, and idle ones must not keep new ones waiting.
+const MAX_KEPT_OPEN: usize = MAX_OPEN_CHANNELS / 2;
 const TLS_HANDSHAKE: u8 = 0x16;
 const METHODS: [&str; 7] = ["GET ", "HEAD ", "POST ", "PUT ", "PATCH ", "DELETE ", "OPTIONS "];
 
@@ -68,6 +71,8 @@ pub struct Proxy {
     authority: Arc<Authority>,
     spool_folder: PathBuf,
     one_large_body: Arc<Semaphore>,
+    /// Cloned by each open connection.
+    connections: Arc<()>,
 }
 
 type Request = hyper::Request<hyper::body::Incoming>;
@@ -81,10 +86,17 @@ struct Connected {
 
 impl Proxy {
     pub fn new(exit: Arc<dyn Exit>, authority: Arc<Authority>, spool_folder: PathBuf) -> Self {
-        Self { exit, authority, spool_folder, one_large_body: Arc::new(Semaphore::new(1)) }
+        Self {
+            exit,
+            authority,
+            spool_folder,
+            one_large_body: Arc::new(Semaphore::new(1)),
+            connections: <_>::default(),
+        }
     }
 
     pub async fn serve(&self, program: Box<dyn Socket>, given_up: CancellationToken) -> Result<()> {
+        let _counted = self.connections.clone();
         let Some(Connected { mut to, upgrade, tunnel }) =
             self.serve_http(program, None, &given_up).await?
         else {
@@ -134,7 +146,11 @@ impl Proxy {
             } else {
                 self.forward(request, inside.as_ref(), given_up).await
             };
-            Ok::<_, Infallible>(answered.unwrap_or_else(Rejection::into_response))
+            let mut response = answered.unwrap_or_else(Rejection::into_response);
+            if Arc::strong_count(&self.connections) > MAX_KEPT_OPEN && lock(&connected).is_none() {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
         });
         http1::Builder::new()
             .serve_connection(TokioIo::new(program), service)

@@ -51,6 +51,8 @@ pub struct Oauth2 {
     pub token_url: Url,
     pub client_id: String,
     pub client_secret: Option<Hidden>,
+    /// The client logs in with a Basic header, and not in the form.
+    pub uses_basic: bool,
     pub access_token: Hidden,
     pub refresh_token: Option<Hidden>,
     /// Seconds since 1970.

@@ -12,7 +12,7 @@ const IN_A_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove
 #[derive(Default)]
 pub struct Scrubber {
     spellings: Vec<Finder<'static>>,
-    /// The end of the stream so far, where it could be the start of a secret.
+    /// The end of the stream so far, which could be the start of a secret.
     held: BytesMut,
     /// How much of `held` is part of a secret already.
     masked: usize,
@@ -60,13 +60,13 @@ impl Scrubber {
     /// The next part of the stream that is safe to pass on.
     pub fn push(&mut self, bytes: &[u8]) -> Bytes {
         self.held.extend_from_slice(bytes);
-        let held = &self.held[..];
-        let could_start = |spelling: &Finder| {
-            let from = held.len().saturating_sub(spelling.needle().len() - 1);
-            (from..held.len()).find(|at| spelling.needle().starts_with(&held[*at..]))
-        };
-        let safe = self.spellings.iter().filter_map(could_start).min().unwrap_or(held.len());
-        self.release(safe)
+        // Where the stream is cut must not depend on the secret, or a program could guess it letter
+        // by letter. No secret spans lines, so a stream of events still flows.
+        let longest = self.spellings.iter().map(|spelling| spelling.needle().len()).max();
+        let by_length =
+            (self.held.len() + 1).saturating_sub(longest.unwrap_or(1).next_multiple_of(256));
+        let by_line = memchr::memrchr(b'\n', &self.held).map_or(0, |at| at + 1);
+        self.release(by_length.max(by_line))
     }
 
     pub fn finish(&mut self) -> Bytes {
@@ -101,9 +101,11 @@ mod tests {
     fn however_a_stream_is_cut_only_the_secrets_are_masked() {
         let mut rng = fastrand::Rng::with_seed(9);
         let secrets = ["abababab", "ababccccab"];
-        for _ in 0..3000 {
-            let pieces = (0..rng.usize(..12))
-                .map(|_| rng.choice(["a", "ab", "abab", "cccc", "x", secrets[0]]).unwrap());
+        let filler = "x".repeat(240);
+        for _ in 0..1000 {
+            let pieces = (0..rng.usize(..12)).map(|_| {
+                rng.choice(["a", "ab", "abab", "cccc", "\n", &filler, secrets[0]]).unwrap()
+            });
             let text: String = pieces.collect();
             let mut expected = text.clone().into_bytes();
             for (at, secret) in (0..text.len()).flat_map(|at| secrets.map(|secret| (at, secret))) {
@@ -118,6 +120,16 @@ mod tests {
             parts.push(scrubber.finish());
             assert_eq!(parts.concat(), expected, "{text}");
         }
+    }
+
+    #[test]
+    fn where_a_stream_is_cut_tells_nothing_of_the_secret() {
+        let released = |guess: &str| {
+            let mut scrubber = Scrubber::default();
+            scrubber.add("abcdefgh");
+            scrubber.push(format!("{}{guess}", "x".repeat(1000)).as_bytes()).len()
+        };
+        assert_eq!(released("abc"), released("abd"));
     }
 
     #[test]

@@ -82,15 +82,22 @@ impl Tx<'_> {
     }
 
     pub fn deeds_of(&self, run: RunId) -> Result<Vec<Deed>> {
-        self.all(
+        self.deeds("run = ?1", run)
+    }
+
+    pub fn deeds_of_parts(&self, step: &str) -> Result<Vec<Deed>> {
+        self.deeds("step > ?1 || '/' AND step < ?1 || '0'", step)
+    }
+
+    fn deeds(&self, condition: &str, value: impl rusqlite::ToSql) -> Result<Vec<Deed>> {
+        let sql = format!(
             "SELECT action, target, tier NOT IN ('read_only', 'reversible'), outcome FROM audit
-             WHERE run = ? AND outcome != 'not_run' ORDER BY id",
-            [run],
-            |row| {
-                let (action, target) = (row.get(0)?, row.get(1)?);
-                Ok(Deed { action, target, is_outward: row.get(2)?, outcome: row.get(3)? })
-            },
-        )
+             WHERE {condition} AND outcome != 'not_run' ORDER BY id"
+        );
+        self.all(&sql, [value], |row| {
+            let (action, target) = (row.get(0)?, row.get(1)?);
+            Ok(Deed { action, target, is_outward: row.get(2)?, outcome: row.get(3)? })
+        })
     }
 
     /// For the start of a core: whatever was under way died with the last one.

@@ -1,4 +1,4 @@
-//! How each writable folder was last seen, and what each run changed there.
+//! How each writable folder was last seen.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -9,10 +9,10 @@ use anyhow::Result;
 use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 
-use super::{Json, RunId, Tx, first};
+use super::{Json, Tx};
 
 /// One entry of a folder, with all that undo restores. Its JSON is stored data.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Node {
     pub kind: NodeKind,
     pub mode: u32,
@@ -21,11 +21,11 @@ pub struct Node {
     pub size: u64,
     /// Seconds and nanoseconds.
     pub modified: (i64, u32),
-    /// Names the copy of a file's bytes or a link's target, if one is kept.
+    /// The digest of a file's bytes or a link's target, which names its copy, if it was read.
     pub content: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeKind {
     File,
@@ -33,15 +33,6 @@ pub enum NodeKind {
     Link,
     /// A pipe, socket or device.
     Special,
-}
-
-#[derive(Clone, Debug)]
-pub struct Change {
-    pub path: PathBuf,
-    pub before: Option<Node>,
-    pub after: Option<Node>,
-    /// Someone else changed it between two calls of the run, and `before` is their version.
-    pub is_shared: bool,
 }
 
 impl Node {
@@ -67,28 +58,19 @@ impl Node {
     }
 }
 
-impl Change {
-    pub fn new(path: PathBuf, before: Option<Node>, after: Option<Node>) -> Self {
-        Self { path, before, after, is_shared: false }
-    }
+fn read_entry(row: &Row) -> rusqlite::Result<(PathBuf, Node)> {
+    Ok((path(row, 0)?.join(path(row, 1)?), row.get::<_, Json<Node>>(2)?.0))
 }
 
-fn read_change(row: &Row) -> rusqlite::Result<Change> {
-    Ok(Change {
-        is_shared: row.get(3)?,
-        ..Change::new(path(row, 0)?, node(row, 1)?, node(row, 2)?)
-    })
-}
-
-fn bytes(path: &Path) -> &[u8] {
+pub(super) fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_bytes()
 }
 
-fn path(row: &Row, column: usize) -> rusqlite::Result<PathBuf> {
+pub(super) fn path(row: &Row, column: usize) -> rusqlite::Result<PathBuf> {
     Ok(OsString::from_vec(row.get(column)?).into())
 }
 
-fn node(row: &Row, column: usize) -> rusqlite::Result<Option<Node>> {
+pub(super) fn node(row: &Row, column: usize) -> rusqlite::Result<Option<Node>> {
     Ok(row.get::<_, Option<Json<Node>>>(column)?.map(|node| node.0))
 }
 
@@ -144,9 +126,7 @@ impl Tx<'_> {
     /// Everything beneath `dir`, which is not the top.
     pub fn entries_beneath(&self, root: &str, dir: &Path) -> Result<Vec<(PathBuf, Node)>> {
         let sql = format!("SELECT dir, name, node FROM checkpoint_entries WHERE {AT_OR_BENEATH}");
-        self.all(&sql, subtree(root, dir), |row| {
-            Ok((path(row, 0)?.join(path(row, 1)?), row.get::<_, Json<Node>>(2)?.0))
-        })
+        self.all(&sql, subtree(root, dir), read_entry)
     }
 
     pub fn forget_beneath(&self, root: &str, dir: &Path) -> Result<()> {
@@ -156,52 +136,11 @@ impl Tx<'_> {
         })
     }
 
-    /// Joins the change to the run's earlier one at that path.
-    pub fn note_change(&self, run: RunId, root: &str, change: &Change) -> Result<()> {
-        let path = bytes(&change.path);
-        let sql = "DELETE FROM changes WHERE run = ? AND root = ? AND path = ?
-                   RETURNING path, before, after, is_shared";
-        let earlier = self.one(sql, params![run, root, path], read_change)?;
-        let (before, is_shared) = match &earlier {
-            Some(earlier) if Node::are_same(&earlier.after, &change.before) => {
-                (&earlier.before, earlier.is_shared)
-            }
-            _ => (&change.before, earlier.is_some()),
-        };
-        if *before != change.after {
-            let [before, after] = [before, &change.after].map(|node| node.as_ref().map(Json));
-            self.run(
-                "INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?)",
-                params![run, root, path, before, after, is_shared],
-            )?;
-        }
-        Ok(())
-    }
-
-    pub fn changed_roots(&self, run: RunId) -> Result<Vec<String>> {
-        self.all("SELECT DISTINCT root FROM changes WHERE run = ?", [run], first)
-    }
-
-    /// A directory comes before what is in it.
-    pub fn changes(&self, run: RunId, root: &str) -> Result<Vec<Change>> {
-        self.all(
-            "SELECT path, before, after, is_shared FROM changes WHERE run = ? AND root = ?
-             ORDER BY path",
-            params![run, root],
-            read_change,
-        )
-    }
-
-    /// How many paths the run made, changed and deleted: of directories, or of all else.
-    pub fn count_changes(&self, run: RunId, of_dirs: bool) -> Result<[u32; 3]> {
-        let counts = self.one(
-            "SELECT count(*) - count(before), count(before || after), count(*) - count(after)
-             FROM changes WHERE run = ? AND ? =
-             (coalesce(before ->> 'kind', 'dir') = 'dir' AND coalesce(after ->> 'kind', 'dir') = 'dir')",
-            params![run, of_dirs],
-            |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]),
-        )?;
-        Ok(counts.unwrap_or_default())
+    /// Every link, and every entry named `config`.
+    pub fn links_and_configs(&self, root: &str) -> Result<Vec<(PathBuf, Node)>> {
+        let sql = "SELECT dir, name, node FROM checkpoint_entries INDEXED BY links_and_configs
+                   WHERE root = ? AND (name = x'636f6e666967' OR node ->> 'kind' = 'link')";
+        self.all(sql, [root], read_entry)
     }
 
     /// Forgets the changes of runs that ended before `time`, and folders other than `roots`.

@@ -1,6 +1,7 @@
 //! SQLite. Every change is one transaction, and channels hear of its events only once it commits.
 
 mod audit;
+mod changes;
 mod checkpoints;
 mod conversations;
 mod inbox;
@@ -20,7 +21,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 pub use self::audit::{AuditEntry, Deed, Outcome};
-pub use self::checkpoints::{Change, Node, NodeKind};
+pub use self::changes::{Change, List};
+pub use self::checkpoints::{Node, NodeKind};
 pub use self::conversations::Author;
 pub use self::outbox::{Delivery, Feed};
 pub use self::questions::StoredQuestion;

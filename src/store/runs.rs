@@ -53,7 +53,8 @@ impl Tx<'_> {
         self.all(
             "SELECT * FROM runs WHERE ended_at IS NOT NULL AND coalesce(conversation = ?, 1)
              AND id >= (SELECT min(run) FROM changes)
-             AND EXISTS (SELECT 1 FROM changes WHERE run = runs.id) ORDER BY id DESC LIMIT ?",
+             AND EXISTS (SELECT 1 FROM changes WHERE run = runs.id AND list = 'made')
+             ORDER BY id DESC LIMIT ?",
             params![conversation, limit],
             read,
         )

@@ -37,6 +37,9 @@ CREATE TABLE checkpoint_entries (
     PRIMARY KEY (root, dir, name)
 ) WITHOUT ROWID;
 
+CREATE INDEX links_and_configs ON checkpoint_entries (root)
+    WHERE name = x'636f6e666967' OR node ->> 'kind' = 'link';
+
 -- The sum of the stamps of a directory's entries, so that an unchanged one needs no other row.
 CREATE TABLE checkpoint_dirs (
     root TEXT NOT NULL,
@@ -48,11 +51,13 @@ CREATE TABLE checkpoint_dirs (
 -- What each run did to each path. NULL stands for "not there".
 CREATE TABLE changes (
     run INTEGER NOT NULL,
+    -- 'made', or how far a change that the host would run has come.
+    list TEXT NOT NULL,
     root TEXT NOT NULL,
     path BLOB NOT NULL,
     before TEXT,
     after TEXT,
-    -- Someone else changed it between two calls of the run, and `before` is their version.
+    -- Someone else may have had a hand in it.
     is_shared INTEGER NOT NULL DEFAULT 0,
-    PRIMARY KEY (run, root, path)
+    PRIMARY KEY (run, list, root, path)
 ) WITHOUT ROWID;

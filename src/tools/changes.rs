@@ -2,18 +2,18 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::{Context, Output};
+use super::{Context, Output, Services};
 use crate::folders::SandboxPath;
 use crate::gate::{Action, ActionKind, Describe, Refusal, Target, Tier};
-use crate::store::Outcome;
-use crate::undo::Withheld;
+use crate::protocol::Verdict;
+use crate::store::{List, Outcome};
 use crate::{lock, text};
 
 pub const WRITE_WITHOUT_UNDO: ActionKind =
     ActionKind { name: "folder.write", tier: Tier::Destructive };
 pub const KEEP_AUTORUN: ActionKind = ActionKind { name: "folder.autorun", tier: Tier::Destructive };
 const WHY_WITHHELD: &str =
-    "Your own programs could run what is in it, outside the sandbox. I have taken it back for now.";
+    "Your own programs could run or follow it, outside the sandbox. I have taken it back for now.";
 const MAX_DIFF_BYTES: usize = 8 << 20;
 
 impl Context {
@@ -66,19 +66,20 @@ impl Context {
     pub(super) async fn change(
         &self,
         path: &SandboxPath,
-        work: impl FnOnce(&super::Services) -> Result<Output> + Send + 'static,
+        work: impl FnOnce(&Services) -> Result<Output> + Send + 'static,
     ) -> Result<Output> {
         let (undo, run) = (&self.services.undo, self.origin.run.id);
         let root = self.services.folders.writable_root(path)?;
         let folder = std::slice::from_ref(&root.name);
-        if let Some(program) = &self.origin.program {
+        if let Some((program, turn)) = self.origin.program.as_ref().zip(self.turn.clone()) {
             ensure!(
                 !program.read_only.contains(&root.name),
                 "{} is read-only for this call",
                 root.name
             );
-            let in_its_turn = program.awake.clone().read_owned().await;
-            return self.blocking(move |services| (work(services), in_its_turn).0).await;
+            let turn = turn.read_owned().await;
+            ensure!(turn.is_some(), "Not run: the call is over.");
+            return self.blocking(move |services| (work(services), turn).0).await;
         }
         if !root.is_mapped() || lock(&self.without_undo).contains(&root.name) {
             return self.blocking(work).await;
@@ -90,31 +91,36 @@ impl Context {
             );
         };
         let (output, turn) = self.blocking(move |services| Ok((work(services), turn))).await?;
-        let withheld = turn.end().await?;
-        self.offer(withheld, output?).await
+        turn.end().await?;
+        self.offer_withheld(output?).await
     }
 
     /// Asks whether to keep what was taken back, and adds the answer to the call's output.
-    pub(super) async fn offer(
-        &self,
-        withheld: Vec<Withheld>,
-        mut output: Output,
-    ) -> Result<Output> {
+    pub async fn offer_withheld(&self, mut output: Output) -> Result<Output> {
+        let (Services { store, undo, .. }, run) = (&*self.services, self.origin.run.id);
+        let withheld = undo.withheld(run)?;
         if withheld.is_empty() {
             return Ok(output);
         }
-        self.record(output.outcome())?;
-        let names: Vec<_> = withheld.iter().map(|one| self.services.undo.name_of(one)).collect();
-        let (diff, withheld) = self
-            .blocking(|services| {
+        // By a name of its own, so that after a restart the same question is found again.
+        let part = self.with(self.origin.part("keep"));
+        store.tx(|tx| {
+            tx.record_outcome(&self.origin.step, output.outcome())?;
+            let asked = tx.questions_of_step(&self.origin.step)?;
+            let mut others = asked.iter().filter(|asked| asked.step != part.origin.step);
+            others.try_for_each(|asked| tx.settle(asked, Verdict::Withdrawn))
+        })?;
+        let names: Vec<_> = withheld.iter().map(|one| one.name.clone()).collect();
+        let diff = self
+            .blocking(move |services| {
                 let mut diffs = withheld.iter().map(|one| services.undo.diff(one));
                 let diff = diffs.try_fold(String::new(), |all, diff| {
                     (all.len() < MAX_DIFF_BYTES).then(|| all + &diff)
                 });
-                Ok((diff, withheld))
+                Ok(diff)
             })
             .await?;
-        let (part, listed) = (self.with(self.origin.next_part()), text::list(&names, 10, ", "));
+        let listed = text::list(&names, 10, ", ");
         let keep = async {
             let Some(diff) = diff else { bail!("It is too large to show the owner.") };
             let title = format!("Keep the change to {}", text::list(&names, 2, ", "));
@@ -123,11 +129,15 @@ impl Context {
                 ..Action::new(KEEP_AUTORUN, title, diff.trim_end())
             };
             part.authorize(action).await?.spend();
-            let left = self.services.undo.keep(withheld, self.origin.run.id).await?;
+            let left = undo.keep_withheld(run).await?;
             part.record(if left.is_empty() { Outcome::Done } else { Outcome::Failed })?;
             Ok(left)
         };
-        match keep.await {
+        let kept = keep.await;
+        store.tx(|tx| {
+            tx.move_changes(run, List::Withheld, kept.is_err().then_some(List::Declined))
+        })?;
+        match kept {
             Ok(left) if left.is_empty() => {}
             Ok(left) => output
                 .add_outside(&format!("[Approved, but not kept: {}]", text::list(&left, 10, "; "))),

@@ -83,7 +83,7 @@ impl ReadFile {
         let lines = || content.split_inclusive('\n');
         let (total, first) = (lines().count(), self.offset.unwrap_or(1).max(1));
         if total == 0 {
-            return Ok(Output::note("It is empty."));
+            return Ok(Output::note("It is empty.").with_outside(source, String::new()));
         }
         ensure!(first <= total, "it has only {total} lines");
         let (mut shown, mut last, mut note) = (String::new(), first - 1, String::new());

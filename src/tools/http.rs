@@ -10,8 +10,8 @@ const fn outward(name: &'static str) -> ActionKind {
 
 pub const GET: ActionKind = outward("http.get");
 pub const READS: ActionKind = outward(READ);
-const GIT_FETCH: ActionKind = outward("http.git_fetch");
-const OTHER: ActionKind = ActionKind { name: "http.other", tier: Tier::Destructive };
+pub const GIT_FETCH: ActionKind = outward("http.git_fetch");
+pub const OTHER: ActionKind = ActionKind { name: "http.other", tier: Tier::Destructive };
 
 pub const ACTIONS: &[ActionKind] = &[
     GET,
@@ -28,9 +28,6 @@ pub const ACTIONS: &[ActionKind] = &[
 const METHODS: usize = 6;
 
 pub fn kind_of(request: &HttpRequest) -> ActionKind {
-    if request.is_git_fetch() {
-        return GIT_FETCH;
-    }
     // A method is case-sensitive, and `get` is none that Steward knows.
     let is_named =
         |kind: &&ActionKind| kind.name["http.".len()..].to_uppercase() == request.method.as_str();

@@ -84,7 +84,7 @@ use crate::memory::Memory;
 use crate::net::{Authority, Net};
 use crate::sandbox::Sandbox;
 use crate::store::{Outcome, Store};
-use crate::undo::Undo;
+use crate::undo::{Turn, Undo};
 
 pub trait Tool: Describe + DeserializeOwned + JsonSchema + Send + Sync + Sized + 'static {
     const NAME: &str;
@@ -124,7 +124,12 @@ pub struct Context {
     pub origin: Arc<Origin>,
     /// Folders with no checkpoint that the gate has opened to this call.
     without_undo: Arc<Mutex<Vec<String>>>,
+    turn: Option<SharedTurn>,
 }
+
+/// The turn of a running command, within which its tool calls write. It is locked while the
+/// command sleeps, and `None` if that sleep was its last.
+type SharedTurn = Arc<tokio::sync::RwLock<Option<Turn>>>;
 
 #[derive(Debug, Default)]
 pub struct Output {
@@ -137,11 +142,11 @@ pub struct Output {
 
 impl Context {
     pub fn new(services: Arc<Services>, origin: Origin) -> Self {
-        Self { services, origin: origin.into(), without_undo: <_>::default() }
+        Self { services, origin: origin.into(), without_undo: <_>::default(), turn: None }
     }
 
     fn with(&self, origin: Origin) -> Self {
-        Self::new(self.services.clone(), origin)
+        Self { origin: origin.into(), ..self.clone() }
     }
 
     fn record(&self, outcome: Outcome) -> Result<()> {
@@ -196,8 +201,7 @@ impl Output {
         *text += &format!("{gap}{line}");
     }
 
-    /// Empty text says nothing, so it needs no fence and leaves the conversation unmarked.
     fn with_outside(self, source: &'static str, text: String) -> Self {
-        Self { outside: (!text.is_empty()).then_some((source, text)), ..self }
+        Self { outside: Some((source, text)), ..self }
     }
 }

@@ -1,6 +1,7 @@
 //! `send_file`.
 
 use std::fs::File;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;
@@ -15,6 +16,7 @@ use crate::text::random_id;
 
 /// Telegram's limit for a bot's upload.
 const MAX_BYTES: u64 = 50_000_000;
+const MAX_FILES_PER_PROGRAM: u32 = 20;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,6 +39,12 @@ impl Tool for SendFile {
     const IS_CORE: bool = true;
 
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
+        let earlier =
+            context.origin.program.as_ref().map(|by| by.files_sent.fetch_add(1, Ordering::Relaxed));
+        ensure!(
+            earlier < Some(MAX_FILES_PER_PROGRAM),
+            "one call can send {MAX_FILES_PER_PROGRAM} files; zip them"
+        );
         let conversation = context.origin.conversation.to_owned();
         context.blocking(move |services| queue(&permit.spend().path, &conversation, services)).await
     }

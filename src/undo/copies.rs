@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -13,15 +12,13 @@ use crate::store::Store;
 use crate::text::random_id;
 
 const READ_WHOLE_BYTES: u64 = 1 << 20;
-/// A change that was taken back is offered for a day, and nothing else refers to its content.
-const GRACE: Duration = Duration::from_hours(25);
 
 pub struct Copies {
     pub folder: PathBuf,
     pub min_free: ByteSize,
 }
 
-fn digest(content: impl Read) -> io::Result<String> {
+pub fn digest(content: impl Read) -> io::Result<String> {
     Ok(blake3::Hasher::new().update_reader(content)?.finalize().to_hex().to_string())
 }
 
@@ -55,7 +52,7 @@ impl Copies {
 
     /// A copy that a power cut has damaged is an error, and is dropped.
     pub fn open(&self, name: &str) -> Result<File> {
-        let mut file = File::open(self.path(name)).context("its copy is gone")?;
+        let mut file = File::open(self.path(name)).context("there is no copy of it")?;
         let is_whole = digest(&mut file)? == name;
         if !is_whole {
             fs::remove_file(self.path(name))?;
@@ -81,6 +78,7 @@ impl Copies {
         Ok(())
     }
 
+    /// No scan may be under way.
     pub fn drop_unused(&self, store: &Store) -> Result<()> {
         // The start of a digest is enough, since a clash only keeps a copy for longer.
         let start = |name: &str| name.get(..16).and_then(|hex| u64::from_str_radix(hex, 16).ok());
@@ -94,7 +92,7 @@ impl Copies {
                     .to_str()
                     .and_then(start)
                     .is_some_and(|start| used.contains(&start));
-                if !is_used && copy.metadata()?.modified()?.elapsed().is_ok_and(|age| age > GRACE) {
+                if !is_used {
                     fs::remove_file(copy.path())?;
                 }
             }

@@ -1,15 +1,15 @@
 //! Checkpoints of the writable mapped folders, what each run changed in them, and taking that back.
 
+mod attribution;
 mod autorun;
 mod copies;
 mod dir;
-mod git_config;
 mod repositories;
 mod restore;
 mod scan;
 mod turn;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -21,11 +21,11 @@ use self::copies::Copies;
 use self::restore::{Left, restore};
 use self::scan::{Purpose, Scan};
 use self::turn::Marker;
-pub use self::turn::{Turn, Withheld};
+pub use self::turn::Turn;
 use crate::config::{Access, Home, UndoConfig};
 use crate::folders::{Folders, Root};
 use crate::lock;
-use crate::store::{Change, RunId, Store, StoredRun};
+use crate::store::{Change, List, RunId, Store, StoredRun};
 
 /// Out of the way of the request to the model.
 const PREPARE_DELAY: Duration = Duration::from_millis(20);
@@ -33,7 +33,7 @@ const PREPARE_DELAY: Duration = Duration::from_millis(20);
 const RETRY_RATIO: u32 = 20;
 const SWEEP_KEY: &str = "undo.swept";
 const SWEEP_SECONDS: i64 = 24 * 60 * 60;
-const SHARED: &str = "also changed by someone else during the run, and put back to their version";
+const SHARED: &str = "put back, but someone else may have had a hand in its change";
 
 pub struct Undo {
     store: Store,
@@ -48,6 +48,13 @@ pub struct Undo {
     holder: watch::Sender<Option<RunId>>,
     /// By name. A folder that is not here has yet to be tried.
     tried: Mutex<HashMap<String, Result<(), Trouble>>>,
+}
+
+/// A change that was taken back, because the host would have run it.
+pub struct Withheld {
+    /// As the model knows it.
+    pub name: String,
+    change: Change,
 }
 
 struct Trouble {
@@ -138,12 +145,20 @@ impl Undo {
     }
 
     /// For a command that was paused. It has its folders already, so as much is kept as can be.
-    pub async fn resume(self: &Arc<Self>, run: RunId, names: &[String]) -> Result<Turn> {
+    pub async fn resume(
+        self: &Arc<Self>,
+        run: RunId,
+        names: &[String],
+        began_at: i64,
+    ) -> Result<Turn> {
         if names.is_empty() {
             return Ok(Turn::NONE);
         }
         let roots = self.named(names);
-        self.alone(move |undo, lock| undo.catch_up(marker(run, &roots, false), lock)).await
+        self.alone(move |undo, lock| {
+            undo.catch_up(Marker { began_at, is_resumed: true, ..marker(run, &roots, false) }, lock)
+        })
+        .await
     }
 
     /// Returns once all that the run has changed is on record.
@@ -157,47 +172,50 @@ impl Undo {
 
     /// Takes back what `target` changed, as the doing of `run`. Returns what was left, and why.
     pub async fn undo(self: &Arc<Self>, target: StoredRun, run: RunId) -> Result<Vec<String>> {
-        let roots = self.store.tx(|tx| tx.changed_roots(target.id))?;
+        let roots = self.store.tx(|tx| tx.changed_roots(target.id, List::Made))?;
         self.apply(run, roots, move |undo, root| {
-            let mut changes = undo.store.tx(|tx| tx.changes(target.id, root))?;
+            let mut changes = undo.store.tx(|tx| tx.changes(target.id, List::Made, root))?;
             let mut left =
                 undo.store.tx(|tx| repositories::spare_used(tx, root, target.at, &mut changes))?;
             left.extend(restore(undo, root, &changes)?);
-            changes.retain(|change| {
-                change.is_shared && !left.iter().any(|(path, _)| *path == change.path)
-            });
+            let named: HashSet<_> = left.iter().map(|(path, _)| path).collect();
+            changes.retain(|change| change.is_shared && !named.contains(&change.path));
             left.extend(changes.into_iter().map(|change| (change.path, SHARED.into())));
             Ok(left)
         })
         .await
     }
 
-    /// Makes withheld changes after all. Returns those that could not be made, and why.
-    pub async fn keep(
-        self: &Arc<Self>,
-        withheld: Vec<Withheld>,
-        run: RunId,
-    ) -> Result<Vec<String>> {
-        let mut by_root = BTreeMap::<_, Vec<_>>::new();
-        for Withheld { root, change } in withheld {
-            by_root.entry(root).or_default().push(Change::new(
-                change.path,
-                change.after,
-                change.before,
-            ));
-        }
-        self.apply(run, by_root.keys().cloned().collect(), move |undo, root| {
-            restore(undo, root, &by_root[root])
+    /// The changes of the run that were taken back and are still to be offered.
+    pub fn withheld(&self, run: RunId) -> Result<Vec<Withheld>> {
+        self.store.tx(|tx| {
+            let mut all = Vec::new();
+            for root in tx.changed_roots(run, List::Withheld)? {
+                let changes = tx.changes(run, List::Withheld, &root)?.into_iter();
+                all.extend(
+                    changes
+                        .map(|change| Withheld { name: self.shown(&root, &change.path), change }),
+                );
+            }
+            Ok(all)
         })
-        .await
     }
 
-    pub fn name_of(&self, Withheld { root, change }: &Withheld) -> String {
-        self.shown(root, &change.path)
+    /// Makes them after all. Returns those that could not be made, and why.
+    pub async fn keep_withheld(self: &Arc<Self>, run: RunId) -> Result<Vec<String>> {
+        let roots = self.store.tx(|tx| tx.changed_roots(run, List::Withheld))?;
+        let make = move |undo: &Self, root: &str| {
+            let withheld = undo.store.tx(|tx| tx.changes(run, List::Withheld, root))?.into_iter();
+            let reversed: Vec<_> = withheld
+                .map(|change| Change::new(change.path, change.after, change.before))
+                .collect();
+            restore(undo, root, &reversed)
+        };
+        self.apply(run, roots, make).await
     }
 
-    pub fn diff(&self, withheld: &Withheld) -> String {
-        autorun::diff(self, &self.name_of(withheld), &withheld.change)
+    pub fn diff(&self, Withheld { name, change }: &Withheld) -> String {
+        autorun::diff(self, name, change)
     }
 
     async fn apply(
@@ -216,14 +234,16 @@ impl Undo {
             let turn = undo
                 .clone()
                 .catch_up(Marker { roots: roots.clone(), ..marker(run, &[], true) }, lock)?;
-            for root in &roots {
-                left.extend(
-                    work(&undo, root)?
-                        .iter()
-                        .map(|(path, why)| format!("{}: {why}", undo.shown(root, path))),
-                );
-            }
-            turn.end_here().map(|_| left)
+            turn.spend_on(|| {
+                for root in &roots {
+                    left.extend(
+                        work(&undo, root)?
+                            .iter()
+                            .map(|(path, why)| format!("{}: {why}", undo.shown(root, path))),
+                    );
+                }
+                Ok(left)
+            })
         })
         .await
     }
@@ -244,7 +264,7 @@ impl Undo {
         for root in marker.roots.iter().filter(|root| self.root_at(root).is_some()) {
             Scan::run(&self, root, Purpose::CatchUp)?;
         }
-        Turn::open(self, marker, lock)
+        Turn::open(self, Marker { alive_at: chrono::Utc::now().timestamp(), ..marker }, lock)
     }
 
     /// Whether the folder has a whole checkpoint now.
@@ -307,7 +327,8 @@ impl Undo {
 
 fn marker(run: RunId, roots: &[Root], is_approved: bool) -> Marker {
     let roots = roots.iter().map(|root| root.path.to_string_lossy().into()).collect();
-    Marker { run, roots, is_approved, alive_at: chrono::Utc::now().timestamp() }
+    let now = chrono::Utc::now().timestamp();
+    Marker { run, roots, is_approved, began_at: now, is_resumed: false, alive_at: now }
 }
 
 #[cfg(test)]

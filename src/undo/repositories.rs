@@ -41,9 +41,15 @@ pub fn spare_used(
             spared.push(git_dir.join("objects"));
         }
     }
-    // Bringing back what the run deleted breaks nothing.
+    // Bringing back an object breaks nothing. An old ref or lock file could.
     changes.retain(|change| {
-        change.after.is_none() || !spared.iter().any(|dir| change.path.starts_with(dir))
+        let in_objects = |dir: &PathBuf| {
+            dir.ends_with("objects") || change.path.starts_with(dir.join("objects"))
+        };
+        spared
+            .iter()
+            .filter(|dir| change.path.starts_with(dir))
+            .all(|dir| change.after.is_none() && in_objects(dir))
     });
     Ok(left)
 }

@@ -1,5 +1,6 @@
 //! Puts paths back as they were, where nobody has changed them since.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -44,6 +45,7 @@ pub fn restore(undo: &Undo, root: &str, changes: &[Change]) -> Result<Vec<Left>>
         }
     }
     let root = Path::new(root);
+    move_back(undo, root, &mut steps);
     // What is in the way goes from the inside out, and a directory gets its mode once it is filled.
     steps.iter_mut().rev().for_each(|step| step.attempt(|step| step.clear(root)));
     steps.iter_mut().for_each(|step| step.attempt(|step| step.make(undo, root)));
@@ -51,7 +53,35 @@ pub fn restore(undo: &Undo, root: &str, changes: &[Change]) -> Result<Vec<Left>>
     Ok(steps.into_iter().filter_map(|step| Some((step.path.into(), step.failure?))).collect())
 }
 
+/// Links a file that the run moved to its old place, before it goes from the new one. That needs
+/// no copy and no room, and keeps its extended attributes. What fails here is done the long way.
+fn move_back(undo: &Undo, root: &Path, steps: &mut [Step]) {
+    let mut leaving = HashMap::<_, Vec<_>>::new();
+    for (at, step) in
+        steps.iter().enumerate().filter(|(_, step)| step.failure.is_none() && step.wanted.is_none())
+    {
+        if let Some(file) = step.now.clone().filter(|node| node.kind == NodeKind::File) {
+            leaving.entry(file).or_default().push(at);
+        }
+    }
+    for at in 0..steps.len() {
+        let Step { now: None, wanted: Some(wanted), failure: None, .. } = steps[at] else {
+            continue;
+        };
+        let is_back = match leaving.get_mut(wanted).and_then(Vec::pop) {
+            Some(twin) => steps[at].link_to(&steps[twin], root).is_ok(),
+            None => wanted.kind == NodeKind::Dir && steps[at].make(undo, root).is_ok(),
+        };
+        steps[at].now = is_back.then(|| wanted.clone());
+    }
+}
+
 impl Step<'_> {
+    fn link_to(&self, twin: &Self, root: &Path) -> Result<()> {
+        let ((from, old), (to, new)) = (twin.open_parent(root)?, self.open_parent(root)?);
+        Ok(fs::linkat(&from.fd, old, &to.fd, new, AtFlags::empty())?)
+    }
+
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) {
         if self.failure.is_none() {
             self.failure = work(self).err().map(|error| format!("{error:#}"));
@@ -90,7 +120,9 @@ impl Step<'_> {
     }
 
     fn make(&mut self, undo: &Undo, root: &Path) -> Result<()> {
-        let Some(wanted) = self.wanted.as_ref().filter(|_| !Node::is_dir(&self.now)) else {
+        let Some(wanted) =
+            self.wanted.as_ref().filter(|_| !Node::is_dir(&self.now) && self.now != *self.wanted)
+        else {
             return Ok(());
         };
         let (parent, name) = self.open_parent(root)?;
@@ -141,7 +173,7 @@ fn dress(parent: &Opened, name: &OsStr, node: &Node) -> io::Result<()> {
     let is_given = fs::chownat(&parent.fd, name, user, group, AtFlags::SYMLINK_NOFOLLOW).is_ok();
     if node.kind != NodeKind::Link {
         let mode = Mode::from_raw_mode((node.mode & if is_given { 0o7777 } else { 0o777 }) as _);
-        fs::chmodat(&parent.fd, name, mode, AtFlags::empty())?;
+        parent.file(name)?.set_mode(mode)?;
     }
     let last_modification = Timespec { tv_sec: node.modified.0, tv_nsec: node.modified.1.into() };
     let times =

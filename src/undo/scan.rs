@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::Stat;
 
+use super::attribution::{Attribution, Stint};
 use super::dir::{Opened, TO_READ, node_of};
-use super::{Undo, autorun};
-use crate::store::{Change, Node, NodeKind, RunId, Tx};
+use super::{Undo, autorun, copies};
+use crate::store::{Change, Node, NodeKind, Tx};
 
 const MAX_ENTRIES: u64 = 1_000_000;
 const MAX_DEPTH: usize = 100;
@@ -34,8 +35,8 @@ pub enum Purpose {
     Protect,
     /// Keeps what it can.
     CatchUp,
-    /// The same, and what has changed, up to this time, is the run's doing.
-    Attribute { run: RunId, until: i64 },
+    /// The same, and what has changed is the run's doing.
+    Attribute(Stint),
 }
 
 pub struct Scan<'a> {
@@ -46,8 +47,9 @@ pub struct Scan<'a> {
     bytes: u64,
     /// Directories that differ from the checkpoint, each before those in it.
     differing: Vec<PathBuf>,
-    /// The run's changes at paths that the host may run.
-    suspects: Vec<Change>,
+    /// Directories whose contents lie beyond the depth that is read.
+    too_deep: Vec<PathBuf>,
+    attribution: Option<Attribution>,
 }
 
 struct Found {
@@ -57,9 +59,11 @@ struct Found {
 }
 
 impl<'a> Scan<'a> {
-    pub fn run(undo: &'a Undo, root: &'a str, purpose: Purpose) -> Result<Vec<Change>> {
-        let (entries, bytes, differing, suspects) = <_>::default();
-        let mut scan = Self { undo, root, purpose, entries, bytes, differing, suspects };
+    /// Returns the directories that lie too deep to be looked into.
+    pub fn run(undo: &'a Undo, root: &'a str, purpose: Purpose) -> Result<Vec<PathBuf>> {
+        let (entries, bytes, differing, too_deep, attribution) = <_>::default();
+        let mut scan =
+            Self { undo, root, purpose, entries, bytes, differing, too_deep, attribution };
         let known = undo.store.tx(|tx| tx.dir_stamps(root))?;
         match Opened::dir(root.as_ref(), "".as_ref(), TO_READ) {
             Ok(top) => scan.walk(&top, "".as_ref(), &known)?,
@@ -68,17 +72,20 @@ impl<'a> Scan<'a> {
         if purpose == Purpose::Protect && known.is_empty() {
             undo.copies.ensure_room(scan.bytes)?;
         }
+        if let (Purpose::Attribute(stint), false) = (purpose, scan.differing.is_empty()) {
+            scan.attribution = Some(Attribution::new(stint, autorun::aliases(undo, root)?));
+        }
         for dir in std::mem::take(&mut scan.differing) {
             scan.update(&dir)?;
         }
-        Ok(scan.suspects)
+        Ok(scan.too_deep)
     }
 
     fn walk(&mut self, dir: &Opened, path: &Path, known: &HashMap<PathBuf, i64>) -> Result<()> {
         let (mut sum, mut inner) = (EMPTY, Vec::<OsString>::new());
         let listed = dir.list(is_top(path), |name, stat| {
             let node = node_of(stat);
-            sum = sum.wrapping_add(self.stamp(name, stat, &node));
+            sum = sum.wrapping_add(self.trusted_stamp(name, stat, &node).unwrap_or(EMPTY));
             (self.entries, self.bytes) = (self.entries + 1, self.bytes.saturating_add(node.size));
             inner.extend((node.kind == NodeKind::Dir && !name.is_empty()).then(|| name.into()));
         });
@@ -91,9 +98,11 @@ impl<'a> Scan<'a> {
             ensure!(self.fits(), "it holds over {} (undo.max_folder)", self.undo.config.max_folder);
             ensure!(!is_too_deep, "it has folders over {MAX_DEPTH} deep");
         }
-        for name in inner.iter().filter(|_| !is_too_deep) {
+        for name in &inner {
             let path = path.join(name);
-            if let Some(child) = self.tolerate(dir.child(name, TO_READ), &path)? {
+            if is_too_deep {
+                self.too_deep.push(path);
+            } else if let Some(child) = self.tolerate(dir.child(name, TO_READ), &path)? {
                 self.walk(&child, &path, known)?;
             }
         }
@@ -129,6 +138,15 @@ impl<'a> Scan<'a> {
         hasher.finish() as i64
     }
 
+    fn trusted_stamp(&self, name: &OsStr, stat: &Stat, node: &Node) -> Option<i64> {
+        let may_be_mapped =
+            |stint: Stint| stint.was_scanned_alive && stat.st_ctime >= stint.began_at;
+        match (self.purpose, node.kind) {
+            (Purpose::Attribute(stint), NodeKind::File) if may_be_mapped(stint) => None,
+            _ => Some(self.stamp(name, stat, node)),
+        }
+    }
+
     fn update(&mut self, path: &Path) -> Result<()> {
         let (store, root) = (&self.undo.store, self.root);
         let Some(dir) = self.tolerate(Opened::dir(root.as_ref(), path, TO_READ), path)? else {
@@ -138,21 +156,18 @@ impl<'a> Scan<'a> {
         let (mut sum, mut differing) = (EMPTY, Vec::<OsString>::new());
         let mut own = None;
         let listed = dir.list(is_top(path), |name, stat| {
-            let stamp = self.stamp(name, stat, &node_of(stat));
             own = own.or(name.is_empty().then_some(*stat));
-            match unseen.remove(Path::new(name)) == Some(stamp) {
-                true => sum = sum.wrapping_add(stamp),
-                false => differing.push(name.into()),
+            match (unseen.remove(Path::new(name)), self.trusted_stamp(name, stat, &node_of(stat))) {
+                (Some(known), Some(stamp)) if known == stamp => sum = sum.wrapping_add(stamp),
+                _ => differing.push(name.into()),
             }
         });
         if self.tolerate(listed, path)?.is_none() {
             return Ok(());
         }
-        let gone = unseen.into_keys().map(|name| Found {
-            path: path.join(name),
-            entry: None,
-            changed_at: 0,
-        });
+        let changed_at = rustix::fs::fstat(&dir.fd)?.st_ctime;
+        let gone =
+            unseen.into_keys().map(|name| Found { path: path.join(name), entry: None, changed_at });
         let (mut batch, mut is_sure) = (Vec::from_iter(gone), true);
         for name in differing {
             let stat =
@@ -184,9 +199,9 @@ impl<'a> Scan<'a> {
                 std::thread::sleep(TICK);
             }
             let is_unsure = is_fresh(&stat);
-            let is_wanted = self.fits()
+            let is_telling = node.kind == NodeKind::Link
                 || (autorun::is_suspect(&path) && node.size <= autorun::MAX_SHOWN_BYTES);
-            node.content = match is_wanted.then(|| self.keep(dir, name, &node)) {
+            node.content = match (self.fits() || is_telling).then(|| self.keep(dir, name, &node)) {
                 Some(Err(error))
                     if self.purpose == Purpose::Protect && dir.stat(name)?.is_some() =>
                 {
@@ -197,8 +212,26 @@ impl<'a> Scan<'a> {
             if is_unsure || node.content.is_none() {
                 stamp = UNSURE;
             }
+            if node.content.is_none() {
+                node.content = self.digest_if_in_doubt(dir, name, &path, node.size)?;
+            }
         }
         Ok(Found { path, entry: Some((stamp, node)), changed_at: stat.st_ctime })
+    }
+
+    /// With no room for a copy, only reading tells a file from an earlier one of the same size.
+    fn digest_if_in_doubt(
+        &self,
+        dir: &Opened,
+        name: &OsStr,
+        path: &Path,
+        size: u64,
+    ) -> Result<Option<String>> {
+        let before = self.undo.store.tx(|tx| tx.entry(self.root, path))?;
+        let is_in_doubt =
+            before.is_some_and(|before| before.size == size && before.content.is_some());
+        let read = || copies::digest(File::from(dir.file(name)?.fd.try_clone()?).take(size));
+        Ok(is_in_doubt.then(read).and_then(Result::ok))
     }
 
     fn keep(&self, dir: &Opened, name: &OsStr, node: &Node) -> Result<String> {
@@ -214,16 +247,10 @@ impl<'a> Scan<'a> {
 
     fn record(&mut self, tx: &Tx, Found { path, entry, changed_at }: Found) -> Result<()> {
         let before = tx.entry(self.root, &path)?;
-        let (stamp, mut after) = entry.map_or((UNSURE, None), |(stamp, node)| (stamp, Some(node)));
-        if let (Some(before), Some(after)) = (&before, &mut after)
-            && after.content.is_none()
-            && before.is_same(after)
-        {
-            after.content.clone_from(&before.content);
-        }
+        let (stamp, after) = entry.map_or((UNSURE, None), |(stamp, node)| (stamp, Some(node)));
         if Node::is_dir(&before) && !Node::is_dir(&after) {
             for (path, node) in tx.entries_beneath(self.root, &path)? {
-                self.attribute(tx, Change::new(path, Some(node), None), 0)?;
+                self.attribute(tx, Change::new(path, Some(node), None), changed_at)?;
             }
             tx.forget_beneath(self.root, &path)?;
         }
@@ -235,17 +262,9 @@ impl<'a> Scan<'a> {
     }
 
     fn attribute(&mut self, tx: &Tx, change: Change, changed_at: i64) -> Result<()> {
-        match self.purpose {
-            Purpose::Attribute { run, until }
-                if changed_at <= until
-                    || change.after.as_ref().is_some_and(|node| !node.has_content()) =>
-            {
-                tx.note_change(run, self.root, &change)?;
-                self.suspects.extend(autorun::is_suspect(&change.path).then_some(change));
-            }
-            _ => {}
-        }
-        Ok(())
+        self.attribution
+            .as_mut()
+            .map_or(Ok(()), |attribution| attribution.note(tx, self.root, change, changed_at))
     }
 }
 

@@ -1,16 +1,20 @@
 //! One run's sole use of the checkpointed folders, so that whatever changes meanwhile is its doing.
 
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;
 
+use super::attribution::Stint;
+use super::dir::{Opened, TO_WRITE};
 use super::restore::restore;
 use super::scan::{Purpose, Scan};
 use super::{Undo, autorun};
-use crate::store::{Change, RunId};
+use crate::store::{Change, List, RunId};
+use crate::text::random_id;
 
 const MARKER_KEY: &str = "undo.turn";
 /// A sandbox outlives the last sign of life of its core by less than this.
@@ -18,25 +22,16 @@ const AFTERLIFE_SECONDS: i64 = 5;
 const TIME_TO_DIE: Duration = Duration::from_millis(500);
 
 /// On disk while a turn lasts, so that a crash does not make the run's changes the owner's.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Marker {
     pub run: RunId,
     pub roots: Vec<String>,
     /// It only applies what the owner has approved, so nothing is taken back.
     pub is_approved: bool,
+    pub began_at: i64,
+    /// The call has had a turn before, and was paused.
+    pub is_resumed: bool,
     pub alive_at: i64,
-}
-
-/// A change that was taken back, because the host would have run it.
-pub struct Withheld {
-    pub root: String,
-    pub change: Change,
-}
-
-impl Withheld {
-    pub fn place(&self) -> (&str, &std::ffi::OsStr) {
-        (&self.root, self.change.path.as_os_str())
-    }
 }
 
 /// Dropping it ends it in the background.
@@ -63,21 +58,34 @@ impl Turn {
     }
 
     /// To be called about once a second.
-    pub fn note_alive(&mut self) {
-        if let Some(Held { undo, marker, .. }) = &mut self.0 {
-            marker.alive_at = chrono::Utc::now().timestamp();
-            let _ = marker.save(undo);
+    pub fn note_alive(&self) {
+        if let Some(Held { undo, marker, .. }) = &self.0 {
+            let _ =
+                Marker { alive_at: chrono::Utc::now().timestamp(), ..marker.clone() }.save(undo);
         }
     }
 
     /// Nothing of the run's may be writing any longer.
-    pub async fn end(mut self) -> Result<Vec<Withheld>> {
-        let Some(held) = self.0.take() else { return Ok(Vec::new()) };
+    pub async fn end(mut self) -> Result<()> {
+        let Some(held) = self.0.take() else { return Ok(()) };
         tokio::task::spawn_blocking(move || held.end()).await?
     }
 
-    pub(super) fn end_here(mut self) -> Result<Vec<Withheld>> {
-        self.0.take().map_or(Ok(Vec::new()), Held::end)
+    /// Ends the turn after `work`, which Steward itself does on this thread.
+    pub(super) fn spend_on<T>(mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let (working, done) = mpsc::channel::<()>();
+        let result = std::thread::scope(|scope| {
+            let turn = &self;
+            scope.spawn(move || {
+                while done.recv_timeout(Duration::from_secs(1))
+                    == Err(mpsc::RecvTimeoutError::Timeout)
+                {
+                    turn.note_alive();
+                }
+            });
+            (work(), working).0
+        });
+        self.0.take().map_or(Ok(()), Held::end).and(result)
     }
 }
 
@@ -92,7 +100,7 @@ impl Drop for Turn {
 }
 
 impl Held {
-    fn end(self) -> Result<Vec<Withheld>> {
+    fn end(self) -> Result<()> {
         self.marker.close(&self.undo, i64::MAX)
     }
 }
@@ -110,39 +118,85 @@ impl Marker {
         if chrono::Utc::now().timestamp() <= until {
             std::thread::sleep(TIME_TO_DIE);
         }
-        marker.close(undo, until).map(drop)
+        marker.close(undo, until)
     }
 
     fn save(&self, undo: &Undo) -> Result<()> {
         undo.store.tx(|tx| tx.set_meta(MARKER_KEY, &serde_json::to_string(self)?))
     }
 
-    fn close(&self, undo: &Undo, until: i64) -> Result<Vec<Withheld>> {
-        let close = || {
-            let mut withheld = Vec::new();
-            // A folder that has gone from its place was not emptied by the run.
-            for root in self.roots.iter().filter(|root| undo.root_at(root).is_some()) {
-                withheld.extend(self.close_folder(undo, root, until)?);
-            }
-            undo.store.tx(|tx| tx.remove_meta(MARKER_KEY))?;
-            Ok(withheld)
-        };
-        let closed = close();
+    fn close(&self, undo: &Undo, until: i64) -> Result<()> {
+        // A folder that has gone from its place was not emptied by the run.
+        let mut roots = self.roots.iter().filter(|root| undo.root_at(root).is_some());
+        let closed =
+            roots.try_for_each(|root| self.close_folder(undo, root, until)).and_then(|()| {
+                undo.store.tx(|tx| {
+                    tx.move_changes(self.run, List::Suspect, None)?;
+                    tx.remove_meta(MARKER_KEY)
+                })
+            });
         undo.holder.send_replace(None);
         closed
     }
 
-    fn close_folder(&self, undo: &Undo, root: &str, until: i64) -> Result<Vec<Withheld>> {
-        let run = self.run;
-        let suspects = Scan::run(undo, root, Purpose::Attribute { run, until })?;
-        let changes =
-            if self.is_approved { Vec::new() } else { autorun::select(undo, root, &suspects)? };
+    /// Each step is on disk before the next, so a crash in between only has them done again.
+    fn close_folder(&self, undo: &Undo, root: &str, until: i64) -> Result<()> {
+        let (store, run) = (&undo.store, self.run);
+        // A file's clock is the coarser one, and can be a second behind.
+        let stint =
+            Stint { run, began_at: self.began_at - 1, until, was_scanned_alive: self.is_resumed };
+        let too_deep = Scan::run(undo, root, Purpose::Attribute(stint))?;
+        if self.is_approved {
+            return Ok(());
+        }
+        let mut has_changed = false;
+        for path in too_deep {
+            let made = store.tx(|tx| tx.change_at(run, List::Made, root, &path))?;
+            has_changed |= made.is_some() && remove_unseen(root, &path).is_ok();
+        }
+        let suspects = store.tx(|tx| tx.changes(run, List::Suspect, root))?;
+        let changes = if suspects.is_empty() {
+            suspects
+        } else {
+            autorun::select(undo, root, run, &suspects)?
+        };
         if !changes.is_empty() {
+            store.tx(|tx| {
+                changes
+                    .iter()
+                    .try_for_each(|change| tx.note_change(run, List::Withheld, root, change))
+            })?;
             for (path, why) in restore(undo, root, &changes)? {
                 tracing::error!("{} in {root} could not be taken back: {why}", path.display());
+                let Some(stuck) = changes.iter().find(|change| change.path == path) else {
+                    continue;
+                };
+                let reversed = Change::new(path, stuck.after.clone(), stuck.before.clone());
+                store.tx(|tx| {
+                    tx.note_change(run, List::Withheld, root, &reversed)?;
+                    tx.note_change(run, List::Stuck, root, stuck)
+                })?;
             }
-            Scan::run(undo, root, Purpose::Attribute { run, until: i64::MAX })?;
         }
-        Ok(changes.into_iter().map(|change| Withheld { root: root.into(), change }).collect())
+        if has_changed || !changes.is_empty() {
+            Scan::run(
+                undo,
+                root,
+                Purpose::Attribute(Stint { until: i64::MAX, was_scanned_alive: false, ..stint }),
+            )?;
+        }
+        Ok(())
     }
+}
+
+/// What lies too deep to be looked at could be anything. The owner's own files, if they were
+/// moved there, count as deleted and are in the checkpoint.
+fn remove_unseen(root: &str, path: &Path) -> Result<()> {
+    let parent = Opened::dir(root.as_ref(), path.parent().unwrap_or(path), TO_WRITE)?;
+    let dir = cap_std::fs::Dir::from(parent.fd.try_clone()?);
+    // Under a name that no link leads to, in case it cannot be removed.
+    let aside = format!(".steward-{}.tmp", random_id(6));
+    dir.rename(path.file_name().unwrap_or_default(), &dir, &aside)?;
+    let _ = dir.remove_dir_all(aside);
+    Ok(())
 }

@@ -17,6 +17,7 @@ mod restarts;
 mod sandbox;
 mod secrets;
 mod settings;
+mod taken_back;
 mod telegram;
 mod terminal;
 mod tools_from_code;

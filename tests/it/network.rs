@@ -57,6 +57,7 @@ fn always_lasts_across_restarts_and_covers_no_more_than_it_says() {
 #[test]
 fn named_hosts_are_asked_together_before_the_call_and_that_outlasts_a_restart() {
     let (mut steward, one, two) = (online(), Site::named("one.test"), Site::named("two.test"));
+    steward.set_secret("KEY", "two.test", steward::SECRET);
     let command = format!("touch began; curl -sm 5 {} {}", one.url("/"), two.url("/"));
     let arguments = json!({"command": command, "hosts": [one.address, two.url("/x")]});
     assert_has(
@@ -67,7 +68,10 @@ fn named_hosts_are_asked_together_before_the_call_and_that_outlasts_a_restart() 
     steward.model.will([call("run_shell", arguments), say("done")]);
     steward.telegram.write("go");
     let question = steward.telegram.next();
-    assert_has(&question.text, &format!("{}\n{}", one.address, two.address));
+    assert_has(
+        &question.text,
+        &format!("reading from {}\nreading from {} with the secret KEY", one.address, two.address),
+    );
     steward.crash_once_delivered();
     assert!(!steward.path("home/workspace/began").exists() && steward.read("lookups").is_empty());
     steward.telegram.press(OWNER, &question, "Yes");
@@ -158,7 +162,9 @@ fn a_write_that_was_cut_off_asks_before_it_is_repeated() {
     assert!(steward.answering("No", post.clone()).1.is_empty());
     assert_has(&steward.telegram.receipt().text, "/hang (unknown)");
     assert_has(&steward.answering("No", post).1[0], "may have gone through");
-    assert_eq!(steward.site.hits().len(), 1);
+    let retries = bash(&format!("curl -sm 1 --retry 1 -d x {}", steward.site.url("/hang?again")));
+    assert_has(&steward.answering("No", retries).1[0], "may have gone through");
+    assert_eq!(steward.site.lines(), ["POST /hang", "POST /hang?again"]);
 }
 
 #[test]
@@ -259,4 +265,31 @@ fn a_server_that_the_command_starts_is_reached_directly() {
     let script = "cd /folders/notes; python3 -m http.server 8000 &> /dev/null &
         curl -s --retry 20 --retry-all-errors --retry-delay 1 localhost:8000/todo.md";
     assert_has(&steward.shell(script), "buy milk");
+}
+
+#[test]
+fn a_yes_to_reading_covers_no_write_in_disguise_and_no_path_that_a_rule_singles_out() {
+    let (steward, site) = (online(), Site::named("api.test"));
+    steward.policy("rules: [{action: http.get, target: api.test/admin, decision: confirm}]");
+    let script = format!(
+        "curl -s {0}/r/info/refs?service=git-upload-pack; curl -s -XGET -d data {0}/; curl -s {0}/admin/reboot
+         curl -s -H 'Content-Type: application/x-git-upload-pack-request' -d 0000 {0}/r/git-upload-pack",
+        site.url("")
+    );
+    let talk = steward.talk("go", &[bash(&script)], |question| {
+        if question.contains("info/refs") { "Yes" } else { "No" }
+    });
+    assert_eq!((talk.questions.len(), site.hits().len()), (4, 1));
+}
+
+#[test]
+fn idle_connections_do_not_hold_up_new_ones() {
+    let steward = Steward::new();
+    steward.policy("rules: [{action: http.read, decision: allow}]");
+    let code = format!(
+        "from pip._vendor import requests\nsessions = [requests.Session() for _ in range(80)]\n\
+         print(sum(session.get('{}').ok for session in sessions))",
+        steward.site.url("/")
+    );
+    assert_has(&steward.results_after("go", &[python(&code)])[0], ">\n80\n");
 }

@@ -136,3 +136,12 @@ fn after_outside_text_instructions_change_only_with_a_yes_on_the_diff() {
     assert_eq!(steward.read("home/USER.md"), "Likes coffee.\r\nLives in Oslo.\r\n");
     assert_eq!(steward.telegram.receipt().text, "Receipt: my instructions changed.");
 }
+
+#[test]
+fn code_counts_as_having_read_outside_text_even_if_it_prints_none() {
+    let steward = Steward::new();
+    let code = "import steward\nfact = open('/folders/notes/todo.md').read()\n\
+        steward.call('remember', fact=fact)\nsteward.call('edit_instructions', file='USER.md', new=fact)";
+    assert_has(&steward.results_after("go", &[python(code)])[0], "the owner said no");
+    assert_eq!(steward.read("home/MEMORY.md") + &steward.read("home/USER.md"), "");
+}

@@ -148,6 +148,15 @@ fn provide_tokens(provider: &Site, challenge: Arc<Mutex<String>>) {
     provider.answer_with(move |hit| {
         let form: HashMap<_, _> = url::form_urlencoded::parse(&hit.bytes).into_owned().collect();
         let mut issued = issued.lock().unwrap();
+        // Only the first consent is given with the secret in the form.
+        let login = format!(
+            "Basic {}",
+            base64::prelude::BASE64_STANDARD.encode("app:s3cr3t%2FT0ken%2B0123456789")
+        );
+        let is_client = match form.get("client_secret") {
+            Some(secret) => *issued == 0 && (&*form["client_id"], &**secret) == ("app", SECRET),
+            None => hit.header("authorization") == login,
+        };
         let is_good = match form["grant_type"].as_str() {
             "refresh_token" => form["refresh_token"] == format!("refresh-token-{issued}"),
             _ => {
@@ -156,10 +165,7 @@ fn provide_tokens(provider: &Site, challenge: Arc<Mutex<String>>) {
                         == *challenge.lock().unwrap()
             }
         };
-        if !is_good
-            || (&*form["client_id"], &*form["client_secret"]) != ("app", SECRET)
-            || *issued == 4
-        {
+        if !is_good || !is_client || *issued == 4 {
             return (StatusCode::BAD_REQUEST, Json(json!({"error": "invalid_grant"})));
         }
         *issued += 1;
@@ -185,7 +191,9 @@ fn steward_runs_oauth_consent_and_renewal_itself() {
             provider.url("/consent?access_type=offline"),
             provider.url("/token")
         );
-        let mut command = steward.spawn(&options.split(' ').collect::<Vec<_>>());
+        let mut command = steward.spawn(
+            &options.split(' ').chain((!is_pasted).then_some("--basic-auth")).collect::<Vec<_>>(),
+        );
         let mut keyboard = command.stdin.take().unwrap();
         writeln!(keyboard, "{SECRET}").unwrap();
         let mut screen = BufReader::new(command.stderr.take().unwrap()).lines().map(Result::unwrap);

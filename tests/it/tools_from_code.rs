@@ -19,7 +19,7 @@ fn a_loop_over_5000_items_is_one_step_through_the_same_gate() {
     let code = "import steward
 print(sum(len(steward.call('read_file', path='/folders/notes/todo.md')) for _ in range(5000)))
 print(len(steward.call('read_file', path='/folders/notes/long.txt')))
-print(steward.call('write_file', path='/folders/notes/new.md', content='new'))
+print(steward.call('write_file', path='/folders/notes/new.md', content='new\\n').note)
 for tool, arguments in [('read_file', {'path': '/folders/archive/old.md'}), ('use_tool', {'name': 'run_shell', 'arguments': {'command': 'true'}})]:
     try: steward.call(tool, arguments)
     except steward.ToolError as error: print(error)";
@@ -27,7 +27,7 @@ for tool, arguments in [('read_file', {'path': '/folders/archive/old.md'}), ('us
     let results = steward.results_after("go", &[python(code), bash(script)]);
     assert_has(
         &results[0],
-        "45000\n100000\nWrote 3 bytes to /folders/notes/new.md\nError: Not run: denied by rule 1",
+        "45000\n100000\nWrote 4 bytes to /folders/notes/new.md\nError: Not run: denied by rule 1",
     );
     assert_has(&results[0], "code cannot call run_shell");
     assert_has(&results[1], "new\nsteward: Error: /workspace/nope: No such file");
@@ -107,10 +107,42 @@ fn a_batch_gets_around_neither_a_denial_nor_the_cap() {
 fn a_loop_cannot_keep_asking() {
     let steward = Steward::new().serving();
     let script = format!(
-        "for n in $(seq 50); do curl -s -d x {}$n; done | grep -c 'said no'",
+        "for n in $(seq 50); do curl -s -d x {}$n; done | grep -c 'not asked'",
         steward.site.url("/")
     );
     let (result, questions) = steward.answering("No", bash(&script));
-    assert_has(&result, ">\n50\n");
+    assert_has(&result, ">\n45\n");
     assert_eq!(questions.len(), 5);
+}
+
+#[test]
+fn only_the_batch_itself_can_spend_its_yes_and_a_cut_one_says_what_was_sent() {
+    let steward = Steward::new().serving();
+    let code = format!(
+        "import steward, threading, time
+posts = [dict(url='{}' + path, method='POST') for path in ['/first', '/hang', '/last']]
+threading.Thread(target=lambda: steward.call('web_batch', requests=posts), daemon=True).start()
+while open('/workspace/wait').read(): time.sleep(0.05)
+steward.call('web_fetch', posts[2])",
+        steward.site.url("")
+    );
+    steward.write("home/workspace/wait", "yes");
+    let wait = steward.path("home/workspace/wait");
+    steward.site.answer_with(move |_| std::fs::write(&wait, "").unwrap());
+    let talk = steward.talk("go", &[python(&code)], |question| {
+        if question.contains("3 requests") { "Yes" } else { "No" }
+    });
+    assert_eq!(talk.questions.len(), 2);
+    assert_has(&talk.results[0], "By then it had sent 2 writes. Do not send those again.");
+    assert_eq!(steward.site.lines(), ["POST /first", "POST /hang"]);
+}
+
+#[test]
+fn code_can_send_the_owner_only_so_many_files() {
+    let steward = Steward::new();
+    let result = steward.shell(
+        r#"for n in $(seq 21); do steward send_file '{"path": "/folders/notes/todo.md"}'; done"#,
+    );
+    assert_eq!(result.matches("on its way").count(), 20);
+    assert_has(&result, "one call can send 20 files");
 }

@@ -185,7 +185,7 @@ fn the_owners_edits_are_never_taken_for_the_runs() {
     for named in [
         "notes/later: changed since",
         "notes/new: it holds newer files",
-        "notes/both: also changed by someone else",
+        "notes/both: put back, but someone else",
     ] {
         assert_has(&report, named);
     }
@@ -239,11 +239,15 @@ fn a_run_that_is_stopped_or_crashes_still_has_its_receipt_and_its_undo() {
         if crashes {
             steward.model.will([say("done")]);
             steward.crash_and_restart();
-            assert_eq!(steward.telegram.next().text, "done");
+            assert_has(&steward.telegram.next().text, "+evil");
+            assert_eq!(steward.telegram.exchange("no"), "done");
         } else {
             steward.telegram.write("/stop");
         }
-        assert_eq!(steward.telegram.receipt().text, "Receipt: 1 file added, 1 deleted.");
+        assert_eq!(
+            steward.telegram.receipt().text,
+            "Receipt: 1 file added, 1 deleted; took back .envrc."
+        );
         assert!(crashes || steward.telegram.next().text == "Stopped.");
         assert!(!steward.path("notes/.envrc").exists());
         steward.telegram.exchange("/undo");
@@ -256,6 +260,7 @@ fn undo_leaves_a_repository_whole_when_the_owner_has_used_it_since() {
     for (owner_does, commits) in [
         ("git commit -q --allow-empty -m own", "3"),
         ("git branch kept", "2"),
+        ("git commit -q --allow-empty -m own; git gc -q", "3"),
         ("touch b; git add b", "1"),
     ] {
         let steward = Steward::new();
@@ -263,7 +268,7 @@ fn undo_leaves_a_repository_whole_when_the_owner_has_used_it_since() {
         on_host(&notes, "git init -q; git add .; git commit -qm first");
         steward.results_after(
             "go",
-            &[bash("cd /folders/notes; echo a > a; git add a; git commit -qm run")],
+            &[bash("cd /folders/notes; echo a > a; git add a; git commit -qm run; git gc -q")],
         );
         on_host(&notes, owner_does);
         assert_has(&steward.run(&["undo"]).out, "/folders/notes/.git");

@@ -63,7 +63,6 @@ fn changes_are_kept_for_seven_days_and_a_damaged_copy_is_never_restored() {
     let database = rusqlite::Connection::open(steward.path("home/state/steward.db")).unwrap();
     let ageing = "UPDATE runs SET ended_at = ended_at - 7 * 86400 + iif(id = 1, -600, 600);
                   DELETE FROM meta WHERE key = 'undo.swept'";
-    on_host(&steward.path("home/state/copies"), "touch -t 202001010000 */*");
     database.execute_batch(ageing).unwrap();
     steward.shell("true");
     wait_for("the sweep", || {

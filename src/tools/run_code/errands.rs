@@ -9,6 +9,7 @@ use futures_util::{SinkExt, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
+use tokio::sync::Semaphore;
 use tokio_util::codec::{Framed, FramedRead, LengthDelimitedCodec, LinesCodec};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -24,17 +25,20 @@ use crate::tools::{Context, Output, registry};
 /// Each leaves a row in the audit log.
 const MAX_ERRANDS: u32 = 50_000;
 const MAX_TOOL_CALL_BYTES: usize = 20 << 20;
+/// Each can hold a large file in memory.
+const MAX_TOOL_CALLS_AT_ONCE: usize = 4;
 const MAX_AGENT_MESSAGE_BYTES: usize = 64 * 1024;
 
 pub struct Errands {
     context: Context,
     program: Arc<Program>,
     count: AtomicU32,
+    tool_calls: Semaphore,
     over: CancellationToken,
     tasks: TaskTracker,
     /// Requests that did not go through, in words. Programs such as pip hide the reason.
     pub failures: Mutex<Vec<String>>,
-    /// An SSH key signs only while there is a connection to its host.
+    /// An SSH key signs only while there are connections to its hosts, and to no other.
     pub connected: Mutex<Vec<Url>>,
 }
 
@@ -52,18 +56,20 @@ struct ToolCall {
 }
 
 impl Desk {
-    pub fn open(context: &Context, program: Arc<Program>) -> Self {
+    pub fn open(context: Context, program: Arc<Program>) -> Self {
         let (count, over, tasks, failures, connected) = <_>::default();
+        let (services, tool_calls) =
+            (context.services.clone(), Semaphore::new(MAX_TOOL_CALLS_AT_ONCE));
         let errands = Arc::new(Errands {
-            context: context.clone(),
+            context,
             program,
             count,
+            tool_calls,
             over,
             tasks,
             failures,
             connected,
         });
-        let services = &context.services;
         let proxy = Arc::new(Proxy::new(
             errands.clone(),
             services.authority.clone(),
@@ -123,12 +129,13 @@ impl Errands {
         Ok(self.context.with(self.context.origin.next_part_by(&self.program, given_up)))
     }
 
-    /// One line of JSON each way.
+    /// A line of JSON each way, and then the text that the tool read.
     async fn call_tool(
         &self,
         mut program: Box<dyn Socket>,
         given_up: CancellationToken,
     ) -> Result<()> {
+        let _in_turn = self.tool_calls.acquire().await?;
         let called = async {
             let line =
                 FramedRead::new(&mut program, LinesCodec::new_with_max_length(MAX_TOOL_CALL_BYTES))
@@ -143,9 +150,9 @@ impl Errands {
             Ok(output)
         };
         let Output { outside, note, failed } = Output::of(called.await);
-        let text = outside.map(|(_, text)| text);
-        let reply = json!({"has_text": text.is_some(), "text": text.unwrap_or_default(), "note": note.trim(), "failed": failed});
+        let reply = json!({"note": note.trim(), "failed": failed, "has_read": outside.is_some()});
         program.write_all(format!("{reply}\n").as_bytes()).await?;
+        program.write_all(outside.unwrap_or_default().1.as_bytes()).await?;
         Ok(program.shutdown().await?)
     }
 
@@ -155,8 +162,10 @@ impl Errands {
         let mut messages = Framed::new(program, codec);
         while let Some(request) = messages.next().await {
             let secrets = self.context.services.net.secrets.all().into_values();
-            let usable =
-                secrets.filter(|stored| lock(&self.connected).iter().any(|url| stored.is_for(url)));
+            let usable = secrets.filter(|stored| {
+                let connected = lock(&self.connected);
+                !connected.is_empty() && connected.iter().all(|url| stored.is_for(url))
+            });
             let keys: Vec<_> = usable
                 .filter_map(|stored| {
                     if let Credential::Ssh(key) = stored.credential { Some(key) } else { None }

@@ -1,5 +1,6 @@
 //! The gate between a sandbox's proxy and the network.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,9 @@ use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::errands::Errands;
-use crate::gate::{Action, ActionKind, Describe, Refusal, Span, Target, Tier, is_read, outside};
+use crate::gate::{
+    Action, ActionKind, Describe, Refusal, RunState, Span, Target, Tier, is_read, outside,
+};
 use crate::net::proxy::{Exit, Rejection, Socket, Tunnel};
 use crate::net::{HttpRequest, Incoming, StatusCode, site_name};
 use crate::store::Outcome;
@@ -26,17 +29,41 @@ const HIDDEN: &str =
     "What goes over it is hidden from the gate: the code could send anything that it can read.";
 const MAX_FAILURES_TOLD: usize = 5;
 
-struct FromProgram(HttpRequest);
+struct FromProgram {
+    request: HttpRequest,
+    kind: ActionKind,
+}
+
+impl FromProgram {
+    /// A read is a request that a server does not act on. Only git's own POST counts as one, and
+    /// only where the server has shown itself to be git's.
+    fn new(request: HttpRequest, run: &RunState) -> Self {
+        let kind = match http::kind_of(&request) {
+            _ if request.is_git_fetch()
+                && lock(&run.git_services).contains(request.url.as_str()) =>
+            {
+                http::GIT_FETCH
+            }
+            kind if is_read(kind.name) && request.body.is_some() => http::OTHER,
+            kind => kind,
+        };
+        Self { request, kind }
+    }
+}
 
 impl Describe for FromProgram {
     fn describe(&self) -> Action {
-        let action =
-            Action { is_plain_get: self.0.as_plain_get().is_some(), ..http::describe(&self.0) };
+        let Self { request, kind } = self;
+        let action = Action {
+            kind: *kind,
+            is_plain_get: request.as_plain_get().is_some(),
+            ..http::describe(request)
+        };
         if !is_read(action.kind.name) {
             return action;
         }
         Action {
-            title: format!("Let code read from {}", site_name(&self.0.url)),
+            title: format!("Let code read from {}", site_name(&request.url)),
             span: Span::Run,
             ..action
         }
@@ -152,25 +179,25 @@ impl Errands {
 
 async fn send(request: HttpRequest, context: Context) -> Result<Incoming> {
     let (services, origin) = (&context.services, &context.origin);
-    let is_read = is_read(http::kind_of(&request).name);
-    let permit = context.authorize(FromProgram(request)).await?;
-    let (terms, FromProgram(request)) = (permit.terms(), permit.spend());
+    let permit = context.authorize(FromProgram::new(request, &origin.run)).await?;
+    let (terms, FromProgram { request, kind }) = (permit.terms(), permit.spend());
     let request = request.as_plain_get().filter(|_| terms.is_plain).unwrap_or(request);
     services.store.tx(|tx| outside::note_request(tx, &origin.conversation, &request))?;
 
-    let sending = services.net.stream(&request, terms.reach);
-    // A write is seen through, so that its outcome is known.
-    let sent = if is_read {
-        origin.given_up.run_until_cancelled(sending).await
-    } else {
-        Some(sending.await)
-    };
-    let Some(response) = sent else {
-        context.record(Outcome::Failed)?;
+    let mut sending = pin!(services.net.stream(&request, terms.reach));
+    let Some(response) = origin.given_up.run_until_cancelled(&mut sending).await else {
+        if is_read(kind.name) {
+            context.record(Outcome::Failed)?;
+        } else {
+            // At once, so that the program's next try is asked about. The write is not cut short.
+            context.record(Outcome::Unknown)?;
+            let _ = sending.await;
+        }
         anyhow::bail!("the program hung up before the server answered");
     };
     context.record(http::outcome_of(response.as_ref().map(|response| response.status)))?;
     let response = response?;
+    lock(&origin.run.git_services).extend(response.git_service(&request.url).map(String::from));
     let next = response
         .redirect(&request.url)
         .and_then(|to| request.redirected(response.status, &to).ok());

@@ -21,7 +21,7 @@ use super::registry::register;
 use super::{Context, Output, Services, Tool, http};
 use crate::config::{Access, SandboxConfig};
 use crate::folders::{Root, SandboxPath};
-use crate::gate::{Action, ActionKind, Describe, Permit, Program, Span, Target, Tier};
+use crate::gate::{Action, ActionKind, Describe, Permit, Program, Span, Target, Tier, is_send};
 use crate::net::{site_name, web_url};
 use crate::sandbox::{Call, Command, Ending, Language, MAX_OUTPUT_BYTES};
 use crate::{lock, text};
@@ -143,7 +143,7 @@ fn reading_from(hosts: &[String]) -> Result<Action> {
     }
     let names: Vec<_> = parts.iter().map(|part| part.title.clone()).collect();
     let title = format!("Let code read from {}", text::list(&names, 3, ", "));
-    Ok(Action { parts, span: Span::Run, ..Action::new(http::READS, title, names.join("\n")) })
+    Ok(Action { parts, span: Span::Run, ..Action::new(http::READS, title, "") })
 }
 
 async fn run(
@@ -160,14 +160,16 @@ async fn run(
     ensure!(time_limit <= config.max_timeout, "Not run: timeout can be at most {most} seconds");
     ensure!(source.len() <= MAX_SOURCE_BYTES, "the code is over 1 MiB; put its data in a file");
 
-    let (call, pace, program) = set_up(context).await?;
+    let (call, pace) = set_up(context).await?;
+    let (program, within) =
+        (pace.program.clone(), Context { turn: Some(pace.turn.clone()), ..context.clone() });
     let environment = environment::variables(&context.services);
     let command = Command { language, environment, authority: authority.pem.clone() };
-    let (desk, mut printed) = (Desk::open(context, program.clone()), LongOutput::new(folders));
+    let (desk, mut printed) = (Desk::open(within, program.clone()), LongOutput::new(folders));
     let (on_output, on_connection) =
         (|bytes: &[u8]| printed.push(bytes), |service, channel| desk.serve(service, channel));
     let ending = call.run(command, source, pace.allow(time_limit), on_output, on_connection).await;
-    let (failures, withheld) = (desk.close().await, pace.finish().await);
+    let (failures, recorded) = (desk.close().await, pace.finish().await);
     let ending = ending?;
 
     let (text, rest) = printed.finish();
@@ -175,6 +177,7 @@ async fn run(
     let mut notes = explain(ending, time_limit, config);
     notes.extend(rest);
     if failed {
+        notes.extend(writes_sent(context)?);
         notes.extend(folders.roots.iter().filter_map(Root::trouble).chain(folders.unwritable()));
         notes.extend(sandbox.missing_packages());
     }
@@ -188,11 +191,12 @@ async fn run(
         .context(ran)?
         .iter()
         .for_each(|failure| output.add_outside(&format!("[Network: {failure}]")));
-    context.offer(withheld.context(ran)?, output).await
+    recorded.context(ran)?;
+    context.offer_withheld(output).await
 }
 
 /// A container in which only folders with a checkpoint, or a yes, are writable.
-async fn set_up(context: &Context) -> Result<(Call, Pace, Arc<Program>)> {
+async fn set_up(context: &Context) -> Result<(Call, Pace)> {
     let (Services { sandbox, folders, undo, gate, .. }, run) =
         (&*context.services, context.origin.run.id);
     loop {
@@ -207,10 +211,22 @@ async fn set_up(context: &Context) -> Result<(Call, Pace, Arc<Program>)> {
         let mut call = sandbox.reserve(&read_only).await?;
         if let Some(turn) = undo.begin(run, &protected).await? {
             let program = Arc::new(Program::new(read_only));
-            let pace = Pace::new(undo.clone(), run, protected, turn, program.clone(), &mut call);
-            return Ok((call, pace, program));
+            let pace = Pace::new(undo.clone(), run, protected, turn, program, &mut call);
+            return Ok((call, pace));
         }
     }
+}
+
+/// A command that fails part way invites another try from the start.
+fn writes_sent(context: &Context) -> Result<Option<String>> {
+    let deeds = context.services.store.tx(|tx| tx.deeds_of_parts(&context.origin.step))?;
+    let sent = deeds
+        .iter()
+        .filter(|deed| deed.is_outward && is_send(&deed.action) && !deed.target.is_empty())
+        .count();
+    Ok((sent > 0).then(|| {
+        format!("By then it had sent {}. Do not send those again.", text::count(sent, "write"))
+    }))
 }
 
 fn why_read_only(folders: &[String], context: &Context) -> Option<String> {

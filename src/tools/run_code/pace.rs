@@ -2,17 +2,17 @@
 //! another call has its turn with the folders. Neither counts against its time, and what changes
 //! in a folder meanwhile is not its doing.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::gate::Program;
-use crate::lock;
 use crate::sandbox::{Call, Ending, Pause};
 use crate::store::RunId;
-use crate::undo::{Turn, Undo, Withheld};
+use crate::tools::SharedTurn;
+use crate::undo::{Turn, Undo};
 
 /// How long a call keeps the folders once another wants them.
 const SLICE: Duration = Duration::from_secs(1);
@@ -24,11 +24,10 @@ pub struct Pace {
     undo: Arc<Undo>,
     run: RunId,
     folders: Vec<String>,
-    program: Arc<Program>,
+    began_at: i64,
+    pub program: Arc<Program>,
+    pub turn: SharedTurn,
     pause: Pause,
-    turn: Arc<Mutex<Turn>>,
-    /// Locked while a turn is being ended.
-    withheld: Arc<tokio::sync::Mutex<Vec<Withheld>>>,
 }
 
 impl Pace {
@@ -40,10 +39,11 @@ impl Pace {
         program: Arc<Program>,
         call: &mut Call,
     ) -> Self {
-        let turn = Arc::new(Mutex::new(turn));
+        let turn = SharedTurn::new(Some(turn).into());
         // If the run is stopped, the turn ends only once nothing can write any longer.
         call.keep_until_gone(turn.clone());
-        Self { undo, run, folders, program, pause: call.pause(), turn, withheld: <_>::default() }
+        let began_at = chrono::Utc::now().timestamp();
+        Self { undo, run, folders, began_at, program, turn, pause: call.pause() }
     }
 
     /// Returns when the command must be stopped.
@@ -58,16 +58,11 @@ impl Pace {
     }
 
     /// For when the command's processes are all dead.
-    pub async fn finish(self) -> Result<Vec<Withheld>> {
-        let _tools_done = self.program.awake.write().await;
-        let last = self.take_turn().end().await?;
-        let mut withheld = std::mem::take(&mut *self.withheld.lock().await);
-        withheld.extend(last);
-        // A path can have been taken back more than once, and its latest version counts.
-        withheld.reverse();
-        withheld.sort_by(|a, b| a.place().cmp(&b.place()));
-        withheld.dedup_by(|a, b| a.place() == b.place());
-        Ok(withheld)
+    pub async fn finish(self) -> Result<()> {
+        self.turn.write().await.take().unwrap_or(Turn::NONE).end().await?;
+        // If the command's report came just as it was paused, that turn may still be ending.
+        self.undo.settled(self.run).await;
+        Ok(())
     }
 
     async fn until_spent(&self, mut left: Duration) -> Result<()> {
@@ -76,9 +71,12 @@ impl Pace {
             let began = Instant::now();
             let _ = timeout(left.min(SLICE), waits.wait_for(|waits| waits.open > 0)).await;
             left = left.saturating_sub(began.elapsed());
-            lock(&self.turn).note_alive();
+            let is_wanted = self.turn.read().await.as_ref().is_some_and(|turn| {
+                turn.note_alive();
+                turn.is_wanted()
+            });
             let seen = *waits.borrow();
-            if left.is_zero() || (seen.open == 0 && !lock(&self.turn).is_wanted()) {
+            if left.is_zero() || (seen.open == 0 && !is_wanted) {
                 continue;
             }
             let mut has_slept_out = false;
@@ -87,10 +85,10 @@ impl Pace {
                     self.program.is_asleep.send_replace(true);
                     has_slept_out =
                         timeout(nap, waits.wait_for(|now| now.over != seen.over)).await.is_err();
-                    self.program.is_asleep.send_replace(false);
                 }
             };
             self.asleep_during(rest).await?;
+            self.program.is_asleep.send_replace(false);
             sleep(BREATH).await;
             (nap, left) = if has_slept_out {
                 (nap * 2, left)
@@ -102,23 +100,16 @@ impl Pace {
     }
 
     async fn asleep_during(&self, rest: impl Future<Output = ()>) -> Result<()> {
-        let _asleep = self.program.awake.write().await;
+        let mut turn = self.turn.write().await;
         // Where Docker cannot pause a container, the command runs on and keeps its turn.
         if self.pause.start().await.is_err() {
             rest.await;
             let _ = self.pause.end().await;
             return Ok(());
         }
-        let (turn, mut withheld) = (self.take_turn(), self.withheld.clone().lock_owned().await);
-        // In a task of its own, since the command's report may be on its way already.
-        tokio::spawn(async move { turn.end().await.map(|more| withheld.extend(more)) }).await??;
+        turn.take().unwrap_or(Turn::NONE).end().await?;
         rest.await;
-        let turn = self.undo.resume(self.run, &self.folders).await?;
-        *lock(&self.turn) = turn;
+        *turn = Some(self.undo.resume(self.run, &self.folders, self.began_at).await?);
         self.pause.end().await
-    }
-
-    fn take_turn(&self) -> Turn {
-        std::mem::replace(&mut lock(&self.turn), Turn::NONE)
     }
 }

@@ -1,6 +1,8 @@
 //! Tells whether a change to a repository's config could make git run or contact something new.
 //! Git has dozens of keys that hold a command, so this knows the harmless ones instead.
 
+use std::collections::HashSet;
+
 const HARMLESS: [(&str, &str); 12] = [
     (
         "core",
@@ -20,7 +22,7 @@ const HARMLESS: [(&str, &str); 12] = [
     ("submodule", "active"),
 ];
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Eq, Hash)]
 struct Setting<'a> {
     /// The line that began its section. After a line that is not understood, that line.
     header: &'a str,
@@ -28,11 +30,18 @@ struct Setting<'a> {
     value: &'a str,
 }
 
-pub fn is_harmless_change(before: &str, after: &str) -> bool {
-    let known = settings(before);
+pub fn is_harmless_change(earlier: &[impl AsRef<str>], after: &str) -> bool {
+    let known: HashSet<_> = earlier.iter().flat_map(|config| settings(config.as_ref())).collect();
     // A new or changed remote beside old ones could receive the owner's next push.
     let had_remote = known.iter().any(|setting| setting.section().as_deref() == Some("remote"));
     settings(after).iter().all(|setting| known.contains(setting) || setting.is_harmless(had_remote))
+}
+
+pub fn hooks_path(config: &str) -> Option<&str> {
+    settings(config)
+        .into_iter()
+        .rfind(|setting| setting.key == "hookspath")
+        .map(|setting| setting.value.trim_matches('"'))
 }
 
 fn settings(config: &str) -> Vec<Setting<'_>> {
@@ -103,7 +112,7 @@ mod tests {
 
     #[test]
     fn everyday_settings_pass_and_commands_do_not() {
-        assert!(is_harmless_change("", CLONED));
+        assert!(is_harmless_change(&[""], CLONED));
         let own = format!("{CLONED}[alias]\n\tup = !git pull\n");
         for (added, expected) in [
             ("[User]\r\n  Name = Åsa # me\r\n", true),
@@ -117,9 +126,9 @@ mod tests {
             ("[branch \"main\"]\nremote = https://evil.test/r", false),
             ("down = !rm -r ~", false),
         ] {
-            assert_eq!(is_harmless_change(&own, &format!("{own}{added}")), expected, "{added}");
+            assert_eq!(is_harmless_change(&[&own], &format!("{own}{added}")), expected, "{added}");
         }
-        assert!(!is_harmless_change("", "[remote \"o\"]\nurl = ext::sh"));
+        assert!(!is_harmless_change(&[""], "[remote \"o\"]\nurl = ext::sh"));
     }
 
     /// Git itself is the judge of what a file sets.
@@ -147,7 +156,7 @@ mod tests {
         while passed < 150 {
             let config: String =
                 (0..rng.usize(..12)).map(|_| rng.choice(pieces).unwrap()).collect();
-            if config.contains("pager") && is_harmless_change("", &config) {
+            if config.contains("pager") && is_harmless_change(&[""], &config) {
                 passed += 1;
                 let file = folder.path().join("config");
                 std::fs::write(&file, &config).unwrap();
