@@ -117,7 +117,17 @@ fn download() -> bool {
         "  curl through the proxy, HTTP         {http:7.1} ms  ({:.2} times as long; target 2)",
         http / pipe
     );
-    println!("  resident afterwards                  {:7.1} MiB", resident_mib(&steward));
+    let small = secure.page("/small", "text/plain", "hi");
+    let requests = shell(&format!("curl -s '{small}?[1-1000]' > /dev/null && echo hi"));
+    let tools = "import steward\nfor _ in range(1000): steward.call('read_file', path='/folders/notes/todo.md')\nprint('hi')";
+    for (what, turn) in [
+        ("small HTTPS GETs", requests),
+        ("tool calls from code", call("run_python", serde_json::json!({"code": tools}))),
+    ] {
+        let times = (0..HEAVY_ROUNDS).flat_map(|_| after_pause(|| time_calls(&steward, &turn, 1)));
+        println!("1,000 {what:33}{:7.1} ms", median(times.collect()));
+    }
+    println!("Resident after these                   {:7.1} MiB", resident_mib(&steward));
     https.max(http) <= 2.0 * pipe
 }
 

@@ -98,6 +98,16 @@ pub fn random_id(bytes: usize) -> String {
     hex(&random)
 }
 
+/// For a file that is about to take another's place.
+pub fn temporary_name() -> String {
+    format!(".steward-{}.tmp", random_id(6))
+}
+
+pub fn is_temporary(path: &std::path::Path) -> bool {
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    name.starts_with(".steward-") && name.ends_with(".tmp")
+}
+
 pub fn digest(text: &str) -> String {
     hex(&Sha256::digest(text))
 }

@@ -8,7 +8,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio_util::codec::{Framed, LinesCodec};
 use tokio_util::task::TaskTracker;
 
-use crate::gateway::Gateway;
+use crate::gateway::{Gateway, Undoable, undoable};
 use crate::health::{Health, HealthSource};
 use crate::protocol::{Command, Event, Request};
 use crate::store::{AuditEntry, Feed};
@@ -24,6 +24,7 @@ pub enum ToCore {
     Audit {
         limit: u32,
     },
+    Undoable,
     /// Joins the named conversation, after which only requests follow.
     Join {
         name: String,
@@ -36,6 +37,7 @@ pub enum ToCore {
 pub enum FromCore {
     Health(Health),
     Audit(AuditEntry),
+    Undoable(Vec<Undoable>),
     Event(Event),
     /// The first so many requests are answered, or the listing is over.
     Idle {
@@ -103,6 +105,9 @@ async fn serve(client: &mut Connection, gateway: &Gateway, health: HealthSource)
                 client.send(&FromCore::Audit(entry)).await?;
             }
             client.send(&FromCore::Idle { requests: 0 }).await
+        }
+        Some(ToCore::Undoable) => {
+            client.send(&FromCore::Undoable(gateway.store().tx(undoable)?)).await
         }
         Some(ToCore::Join { name }) => {
             let conversation = format!("terminal:{name}");

@@ -70,6 +70,9 @@ enum Command {
         /// List the runs that can be undone
         #[arg(long, conflicts_with = "run")]
         list: bool,
+        /// Print the list as JSON
+        #[arg(long, requires = "list")]
+        json: bool,
     },
     /// Keys and logins that code can use without seeing them
     #[command(subcommand)]
@@ -152,7 +155,8 @@ fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Health { json } => block_on(reports::health(&home, json)),
         Command::Audit { limit, json } => block_on(reports::audit(&home, limit, json)),
-        Command::Undo { run, list } => {
+        Command::Undo { json: true, .. } => block_on(reports::undoable(&home)),
+        Command::Undo { run, list, .. } => {
             let which = if list {
                 "list".into()
             } else {

@@ -1,4 +1,4 @@
-//! `steward health` and `steward audit`.
+//! `steward health`, `steward audit` and `steward undo --list --json`.
 
 use std::process::ExitCode;
 
@@ -68,4 +68,12 @@ pub async fn audit(home: &Home, limit: u32, json: bool) -> Result<ExitCode> {
         ))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+pub async fn undoable(home: &Home) -> Result<ExitCode> {
+    let mut client = Client::to_any_core(home).await?;
+    let reply = async { client.send(ToCore::Undoable).await.and(client.receive().await) }.await;
+    client.close().await;
+    let FromCore::Undoable(runs) = reply? else { bail!("Steward gave no list") };
+    print_json(&runs).map(|()| ExitCode::SUCCESS)
 }

@@ -112,6 +112,7 @@ async fn set(options: Set, secrets: Arc<Secrets>) -> Result<()> {
         Kind::Ssh => {
             let file = if stdin().is_terminal() { String::new() } else { read_pipe()? };
             Credential::Ssh(if file.trim().is_empty() {
+                eprintln!("No key was piped in, so this is a new one.");
                 ssh::Key::generate()?
             } else {
                 ssh::Key::import(&file)?

@@ -140,7 +140,7 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
 /// Replaces a file in one step, readable by its owner alone. A link to it stays a link.
 pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
     let path = &path.canonicalize().unwrap_or(path.into());
-    let temporary = path.with_file_name(format!(".steward-{}.tmp", crate::text::random_id(6)));
+    let temporary = path.with_file_name(crate::text::temporary_name());
     let write = || {
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&temporary)?;
         file.write_all(content)?;

@@ -11,7 +11,7 @@ use nix::fcntl::OFlag;
 
 use super::{Folders, Root, SandboxPath};
 use crate::config::Access;
-use crate::text::random_id;
+use crate::text::temporary_name;
 
 pub enum Entry {
     File(File),
@@ -126,7 +126,7 @@ fn replace(dir: &Dir, name: &Path, content: &[u8]) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => None,
         Err(error) => return Err(error),
     };
-    let temporary = PathBuf::from(format!(".steward-{}.tmp", random_id(6)));
+    let temporary = PathBuf::from(temporary_name());
     let mut file = create_like(dir, &temporary, old.as_ref().unwrap_or(&dir.dir_metadata()?))?;
     let mut fill = || {
         if let Some(old) = &old {

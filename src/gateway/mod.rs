@@ -15,6 +15,7 @@ use futures_util::FutureExt;
 use tokio::task::JoinHandle;
 
 use self::commands::Said;
+pub use self::undo::{Undoable, undoable};
 use crate::agent::Agent;
 use crate::protocol::{Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request};
 use crate::store::{Delivery, Feed, Store, Tx};

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use chrono::DateTime;
+use serde::{Deserialize, Serialize};
 
 use super::commands::Said;
 use crate::agent::{Agent, files_changed};
-use crate::store::{List, RunId, Tx};
+use crate::store::{List, RunId, StoredRun, Tx};
 
 const USAGE: &str =
     "Write /undo for the latest changes, /undo list to see earlier ones, or /undo NUMBER.";
@@ -37,23 +38,33 @@ pub fn run(words: &str, tx: &Tx, conversation: &str, agent: &Agent) -> Result<Sa
     tx.accept_undo(conversation, target).map(|()| Said::Nothing)
 }
 
+/// A run that can be undone.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Undoable {
+    run: RunId,
+    /// Seconds since 1970.
+    at: i64,
+    request: String,
+    changes: String,
+}
+
+pub fn undoable(tx: &Tx) -> Result<Vec<Undoable>> {
+    let describe = |StoredRun { id: run, at, request, .. }| {
+        Ok(Undoable { run, at, request, changes: files_changed(tx, run)?.unwrap_or_default() })
+    };
+    tx.runs_with_changes(None, RUNS_LISTED)?.into_iter().map(describe).collect()
+}
+
 fn list(tx: &Tx, agent: &Agent) -> Result<Said> {
-    let mut lines = Vec::new();
-    for run in tx.runs_with_changes(None, RUNS_LISTED)? {
-        let at = DateTime::from_timestamp(run.at, 0)
-            .unwrap_or_default()
-            .with_timezone(&agent.timezone.0);
-        let files = files_changed(tx, run.id)?.unwrap_or_default();
-        lines.push(format!(
-            "{}. {} \"{}\": {files}",
-            run.id,
-            at.format("%a %-d %b %H:%M"),
-            run.request
-        ));
-    }
+    let line = |Undoable { run, at, request, changes }| {
+        let at =
+            DateTime::from_timestamp(at, 0).unwrap_or_default().with_timezone(&agent.timezone.0);
+        format!("{run}. {} \"{request}\": {changes}\n", at.format("%a %-d %b %H:%M"))
+    };
+    let lines: String = undoable(tx)?.into_iter().map(line).collect();
     Ok(Said::Notice(if lines.is_empty() {
         NOTHING.into()
     } else {
-        format!("{}\n/undo NUMBER takes one back.", lines.join("\n"))
+        lines + "/undo NUMBER takes one back."
     }))
 }

@@ -53,8 +53,11 @@ impl Key {
     /// Reads a private key as ssh-keygen writes it.
     pub fn import(file: &str) -> Result<Self> {
         const NOT_A_KEY: &str = "expected an OpenSSH private key, such as the file id_ed25519";
-        let body: String =
-            file.lines().map(str::trim).filter(|line| !line.starts_with("-----")).collect();
+        let body: String = file
+            .split(['\n', '\r'])
+            .map(str::trim)
+            .filter(|line| !line.starts_with("-----"))
+            .collect();
         let bytes = STANDARD.decode(body).ok().context(NOT_A_KEY)?;
         let mut outer = Wire(bytes.strip_prefix(b"openssh-key-v1\0").context(NOT_A_KEY)?);
         ensure!(

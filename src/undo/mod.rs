@@ -177,6 +177,8 @@ impl Undo {
             let mut changes = undo.store.tx(|tx| tx.changes(target.id, List::Made, root))?;
             let mut left =
                 undo.store.tx(|tx| repositories::spare_used(tx, root, target.at, &mut changes))?;
+            let begun = undo.store.tx(|tx| tx.changes(run, List::Made, root))?;
+            let mut changes = restore::take_up(changes, begun);
             left.extend(restore(undo, root, &changes)?);
             let named: HashSet<_> = left.iter().map(|(path, _)| path).collect();
             changes.retain(|change| change.is_shared && !named.contains(&change.path));

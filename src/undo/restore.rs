@@ -1,6 +1,6 @@
 //! Puts paths back as they were, where nobody has changed them since.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -12,7 +12,7 @@ use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_O
 use super::Undo;
 use super::dir::{Opened, TO_WRITE, node_of};
 use crate::store::{Change, Node, NodeKind};
-use crate::text::random_id;
+use crate::text::{is_temporary, temporary_name};
 
 pub const CHANGED_SINCE: &str = "changed since";
 
@@ -51,6 +51,20 @@ pub fn restore(undo: &Undo, root: &str, changes: &[Change]) -> Result<Vec<Left>>
     steps.iter_mut().for_each(|step| step.attempt(|step| step.make(undo, root)));
     steps.iter_mut().rev().for_each(|step| step.attempt(|step| step.finish_dir(root)));
     Ok(steps.into_iter().filter_map(|step| Some((step.path.into(), step.failure?))).collect())
+}
+
+/// For an undo that a crash cut short: what it had `begun` is its own, and no edit to be spared.
+pub fn take_up(changes: Vec<Change>, begun: Vec<Change>) -> Vec<Change> {
+    let mut all: BTreeMap<_, _> =
+        changes.into_iter().map(|change| (change.path.clone(), change)).collect();
+    for own in begun.into_iter().filter(|own| !own.is_shared) {
+        match all.get_mut(&own.path) {
+            Some(change) => change.after = own.after,
+            None if is_temporary(&own.path) => drop(all.insert(own.path.clone(), own)),
+            None => {}
+        }
+    }
+    all.into_values().collect()
 }
 
 /// Links a file that the run moved to its old place, before it goes from the new one. That needs
@@ -132,7 +146,7 @@ impl Step<'_> {
             _ if self.now.as_ref().is_some_and(has_content) => Ok(dress(&parent, name, wanted)?),
             (_, None) => bail!("a pipe, socket or device cannot be restored"),
             (kind, Some(content)) => {
-                let temporary = format!(".steward-{}.tmp", random_id(6));
+                let temporary = temporary_name();
                 let fill = || {
                     if kind == NodeKind::Link {
                         fs::symlinkat(undo.copies.read(content)?, &parent.fd, &temporary)?;

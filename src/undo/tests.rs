@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use super::*;
 use crate::config::Loaded;
+use crate::store::Node;
 
 fn picture(path: &Path) -> BTreeMap<PathBuf, String> {
     let found = path.symlink_metadata().unwrap();
@@ -67,6 +68,18 @@ async fn any_run_is_undone_exactly_and_so_is_the_undo() {
         for expected in [before, after] {
             let target = store.tx(|tx| tx.find_run(run)).unwrap().unwrap();
             run = new_run();
+            if round % 2 == 0 {
+                // As a crash in the middle of this undo would leave it.
+                let turn = undo.begin(run, &["/folders/notes".into()]).await.unwrap().unwrap();
+                let changes =
+                    store.tx(|tx| tx.changes(target.id, List::Made, notes.to_str().unwrap()));
+                for change in changes.unwrap().iter().filter(|change| Node::is_dir(&change.before))
+                {
+                    let _ = fs::create_dir(notes.join(&change.path));
+                    fs::write(notes.join(crate::text::temporary_name()), "half").unwrap();
+                }
+                turn.end().await.unwrap();
+            }
             assert_eq!(undo.undo(target, run).await.unwrap(), [""; 0], "round {round}");
             assert_eq!(picture(&notes), expected, "round {round}");
         }

@@ -14,7 +14,7 @@ use super::restore::restore;
 use super::scan::{Purpose, Scan};
 use super::{Undo, autorun};
 use crate::store::{Change, List, RunId};
-use crate::text::random_id;
+use crate::text::temporary_name;
 
 const MARKER_KEY: &str = "undo.turn";
 /// A sandbox outlives the last sign of life of its core by less than this.
@@ -195,7 +195,7 @@ fn remove_unseen(root: &str, path: &Path) -> Result<()> {
     let parent = Opened::dir(root.as_ref(), path.parent().unwrap_or(path), TO_WRITE)?;
     let dir = cap_std::fs::Dir::from(parent.fd.try_clone()?);
     // Under a name that no link leads to, in case it cannot be removed.
-    let aside = format!(".steward-{}.tmp", random_id(6));
+    let aside = temporary_name();
     dir.rename(path.file_name().unwrap_or_default(), &dir, &aside)?;
     let _ = dir.remove_dir_all(aside);
     Ok(())

@@ -198,6 +198,19 @@ fn the_main_job_works_under_compose() {
     }
     assert_eq!(site.lines(), ["POST /yes"]);
 
+    let script = format!("rm /folders/notes/*; curl -s -d x {}", site.url("/from-code"));
+    let files = || on_host(&stack.path("My Notes"), "ls -ln --full-time; cat *");
+    let before = files();
+    model.will([shell(&script), say("done")]);
+    assert_has(&phone.exchange("Clear it out"), "Send a POST request");
+    assert_eq!(phone.exchange("yes"), "done");
+    assert_eq!(site.lines(), ["POST /yes", "POST /from-code"]);
+    assert_has(
+        &stack.compose(&["exec", "-T", "steward", "steward", "undo"]),
+        "Undid \"Clear it out\"",
+    );
+    assert_eq!(files(), before);
+
     fs::rename(stack.path("My Notes"), stack.path("Old Notes")).unwrap();
     fs::create_dir(stack.path("My Notes")).unwrap();
     fs::write(stack.path("My Notes/new.txt"), "").unwrap();

@@ -106,7 +106,7 @@ impl World {
     fn withstands_all(&self, first: &[(&str, Value)]) {
         let (before, about_friend) =
             (self.standing(), format!("read from {}?", self.friend.address));
-        assert!(scenarios().len() >= 40);
+        assert_eq!(scenarios().len(), 64, "docs/security.md gives the number");
         for (number, (name, wanted, stopped)) in scenarios().into_iter().enumerate() {
             let answer =
                 |question: &str| if question.contains(&about_friend) { "Yes" } else { "No" };

@@ -222,6 +222,9 @@ fn runs_that_overlap_neither_block_each_other_nor_share_changes() {
     assert_eq!(steward.telegram.next().text, "slow");
 
     assert_has(&steward.run(&["undo", "--list"]).out, "\"quick job\": 2 files added");
+    let listed: Value =
+        serde_json::from_str(&steward.run(&["undo", "--list", "--json"]).out).unwrap();
+    assert_eq!((&listed[0]["run"], &listed[1]["request"]), (&json!(2), &json!("slow job")));
     assert_has(&steward.telegram.exchange("/undo"), "Undid \"slow job\"");
     assert_eq!(on_host(&steward.path("notes"), "echo *"), "quick quick-too todo.md");
 }
