@@ -66,6 +66,11 @@ impl Screen {
                 self.last_run_failed = true;
                 tell(&safe_for_terminal(text));
             }
+            Event::Reply { text, .. } if !self.is_chat => print(&format!(
+                "{}\n",
+                text.replace(". /undo ", ". steward undo ")
+                    .replace("\n/undo NUMBER", "\nsteward undo NUMBER")
+            ))?,
             Event::Reply { text, .. } => print(&format!("{text}\n"))?,
             Event::File { origin, .. } => print(&format!("File: {origin}\n"))?,
             Event::Progress(_) | Event::Settled { .. } => {}

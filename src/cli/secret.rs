@@ -17,6 +17,10 @@ use crate::net::{Consent, HostAndPort, Net, is_plainly_private, web_url};
 use crate::secrets::{Credential, Hidden, Oauth2, Secrets, Stored, parse_name, placeholder, ssh};
 
 const MAX_INPUT_BYTES: u64 = 64 * 1024;
+const CTRL_C: u8 = 3;
+const CTRL_D: u8 = 4;
+const BACKSPACE: u8 = 8;
+const DELETE: u8 = 127;
 
 #[derive(Subcommand)]
 pub enum SecretCommand {
@@ -170,13 +174,24 @@ fn read_line() -> Result<String> {
 fn read_hidden_line(prompt: &str) -> Result<String> {
     let Ok(shown) = tcgetattr(stdin()) else { return read_line() };
     let mut hidden = shown.clone();
-    hidden.local_flags.remove(LocalFlags::ECHO);
+    // Key by key: a terminal cuts a long line short, and Ctrl-C must not leave it without echo.
+    hidden.local_flags.remove(LocalFlags::ECHO | LocalFlags::ICANON | LocalFlags::ISIG);
     tcsetattr(stdin(), SetArg::TCSANOW, &hidden)?;
     eprint!("{prompt} (hidden): ");
-    let line = read_line();
+    let (mut line, mut keys) = (Vec::new(), stdin().lock().take(MAX_INPUT_BYTES).bytes());
+    let is_entered = loop {
+        match keys.next() {
+            Some(Ok(b'\n')) => break true,
+            Some(Ok(BACKSPACE | DELETE)) => _ = line.pop(),
+            Some(Ok(CTRL_C | CTRL_D) | Err(_)) | None => break false,
+            Some(Ok(key)) => line.push(key),
+        }
+    };
     eprintln!();
-    tcsetattr(stdin(), SetArg::TCSANOW, &shown)?;
-    line
+    // The rest of a paste of several lines must not reach the shell.
+    tcsetattr(stdin(), SetArg::TCSAFLUSH, &shown)?;
+    ensure!(is_entered, "nothing was saved");
+    Ok(decode(&line))
 }
 
 /// A browser on this machine comes back by itself. From any other, the owner pastes the address.

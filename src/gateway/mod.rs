@@ -22,7 +22,7 @@ use crate::store::{Delivery, Feed, Store, Tx};
 use crate::{gate, lock};
 
 const STORE_RETRY: Duration = Duration::from_secs(5);
-/// How long `/stop` holds up other requests, for the sake of a whole receipt.
+/// How long `/stop` and `/undo` wait for what a call has changed to be on record.
 const SETTLING: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -71,6 +71,10 @@ impl Gateway {
         key: Option<&str>,
         request: Request,
     ) -> Result<()> {
+        if matches!(request, Request::Command(Command::Undo(_))) {
+            // A failure shows again in the undo itself.
+            let _ = tokio::time::timeout(SETTLING, self.agent().services.undo.flush()).await;
+        }
         let _in_turn = self.0.intake.lock().await;
         if let Some(key) = key
             && self.store().tx(|tx| tx.was_received(key))?

@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::gate::{ChatPolicy, Decision, InForce, LivePolicy, Rule, can_loosen, parse_target};
+use crate::gate::{
+    ChatPolicy, Decision, InForce, LivePolicy, Rule, Tier, can_loosen, parse_target,
+};
 
 const USAGE: &str =
     "/policy allow|confirm|deny ACTION [TARGET]\n/policy remove NUMBER\n/policy read-only on|off";
@@ -42,6 +44,10 @@ fn add(decision: Decision, words: &str, policy: &LivePolicy) -> Result<String> {
         .transpose()
         .map_err(|why| anyhow!("Not added: {why}"))?;
     let rule = Rule { action: action.to_lowercase(), target: pattern, decision };
+    ensure!(
+        rule.action != Tier::AccountSecurity.to_string(),
+        "Not added: no tool has the tier account_security, and it cannot be loosened from chat."
+    );
     rule.check(&policy.known).map_err(|(_, why)| anyhow!("Not added: {why}"))?;
 
     // A pattern is tried as one of the targets that it stands for.
@@ -58,9 +64,12 @@ fn add(decision: Decision, words: &str, policy: &LivePolicy) -> Result<String> {
         bail!("Not added: {why} is stricter, and that cannot be loosened from chat.");
     }
     policy.change(|chat| {
-        chat.rules.retain(|old| old.to_string() != rule.to_string());
+        let same = chat.rules.iter().position(|old| old.to_string() == rule.to_string());
+        let replaced =
+            same.map(|same| format!(" in place of {}", with_decision(&chat.rules.remove(same))));
         chat.rules.push(rule);
-        Ok(why.map_or("Added.".into(), |why| format!("Added, but {why} still holds.")))
+        let but = why.map(|why| format!(", but {why} still holds"));
+        Ok(format!("Added{}{}.", replaced.unwrap_or_default(), but.unwrap_or_default()))
     })
 }
 

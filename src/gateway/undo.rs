@@ -18,7 +18,11 @@ pub fn run(words: &str, tx: &Tx, conversation: &str, agent: &Agent) -> Result<Sa
         |conversation| anyhow::Ok(tx.runs_with_changes(conversation, 1)?.pop().map(|run| run.id));
     let target = match words.to_lowercase().as_str() {
         "list" => return list(tx, agent),
-        "" => latest(Some(conversation))?.or(latest(None)?),
+        "" => match (latest(Some(conversation))?, latest(None)?, tx.open_run_with_changes()?) {
+            (Some(own), ..) => Some(own),
+            (None, ended, Some(open)) if ended < Some(open.id) => Some(open.id),
+            (None, ended, _) => ended,
+        },
         number => match number.trim_start_matches('#').parse::<RunId>() {
             Ok(run) if tx.changed_roots(run, List::Made)?.is_empty() => {
                 return Ok(Said::Refusal(format!(
@@ -33,7 +37,7 @@ pub fn run(words: &str, tx: &Tx, conversation: &str, agent: &Agent) -> Result<Sa
     if tx.has_unanswered(conversation)?
         || tx.find_run(target)?.is_none_or(|run| run.ended_at.is_none())
     {
-        return Ok(Said::Refusal("I am still working. Wait or /stop, and then undo.".into()));
+        return Ok(Said::Refusal("I am still working, here or on that run. Let it finish, or /stop it in its conversation, and then undo.".into()));
     }
     tx.accept_undo(conversation, target).map(|()| Said::Nothing)
 }

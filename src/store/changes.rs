@@ -75,8 +75,7 @@ impl Tx<'_> {
         };
         let path = bytes(&change.path);
         if *before == change.after {
-            let sql = "DELETE FROM changes WHERE run = ? AND list = ? AND root = ? AND path = ?";
-            return self.run(sql, params![run, list, root, path]).map(drop);
+            return self.forget_change(run, list, root, &change.path);
         }
         let [before, after] = [before, &change.after].map(|node| node.as_ref().map(Json));
         self.run(
@@ -84,6 +83,11 @@ impl Tx<'_> {
             params![run, list, root, path, before, after, is_shared || change.is_shared],
         )
         .map(drop)
+    }
+
+    pub fn forget_change(&self, run: RunId, list: List, root: &str, path: &Path) -> Result<()> {
+        let sql = "DELETE FROM changes WHERE run = ? AND list = ? AND root = ? AND path = ?";
+        self.run(sql, params![run, list, root, bytes(path)]).map(drop)
     }
 
     /// Empties a list, into another or for good.

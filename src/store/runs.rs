@@ -60,6 +60,13 @@ impl Tx<'_> {
         )
     }
 
+    /// The latest run that has changed files and is not over.
+    pub fn open_run_with_changes(&self) -> Result<Option<StoredRun>> {
+        let sql = "SELECT * FROM runs INDEXED BY open_runs WHERE ended_at IS NULL
+                   AND EXISTS (SELECT 1 FROM changes WHERE run = runs.id AND list = 'made') ORDER BY id DESC";
+        self.one(sql, [], read)
+    }
+
     pub fn sends_of(&self, run: RunId) -> Result<u32> {
         Ok(self.one("SELECT sends FROM runs WHERE id = ?", [run], first)?.unwrap_or(0))
     }

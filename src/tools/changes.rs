@@ -134,9 +134,7 @@ impl Context {
             Ok(left)
         };
         let kept = keep.await;
-        store.tx(|tx| {
-            tx.move_changes(run, List::Withheld, kept.is_err().then_some(List::Declined))
-        })?;
+        store.tx(|tx| tx.move_changes(run, List::Withheld, Some(List::Declined)))?;
         match kept {
             Ok(left) if left.is_empty() => {}
             Ok(left) => output

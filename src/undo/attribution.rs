@@ -53,7 +53,7 @@ impl Attribution {
             .any(|node| node.kind == NodeKind::Link);
         if is_link
             || autorun::is_suspect(&change.path)
-            || self.aliases.iter().any(|alias| change.path.starts_with(alias))
+            || autorun::is_beneath(&change.path, &self.aliases)
         {
             tx.note_change(run, List::Suspect, root, &change)?;
         }

@@ -8,6 +8,7 @@ mod repositories;
 mod restore;
 mod scan;
 mod turn;
+mod withheld;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
@@ -25,7 +26,7 @@ pub use self::turn::Turn;
 use crate::config::{Access, Home, UndoConfig};
 use crate::folders::{Folders, Root};
 use crate::lock;
-use crate::store::{Change, List, RunId, Store, StoredRun};
+use crate::store::{List, RunId, Store, StoredRun};
 
 /// Out of the way of the request to the model.
 const PREPARE_DELAY: Duration = Duration::from_millis(20);
@@ -48,13 +49,6 @@ pub struct Undo {
     holder: watch::Sender<Option<RunId>>,
     /// By name. A folder that is not here has yet to be tried.
     tried: Mutex<HashMap<String, Result<(), Trouble>>>,
-}
-
-/// A change that was taken back, because the host would have run it.
-pub struct Withheld {
-    /// As the model knows it.
-    pub name: String,
-    change: Change,
 }
 
 struct Trouble {
@@ -156,7 +150,13 @@ impl Undo {
         }
         let roots = self.named(names);
         self.alone(move |undo, lock| {
-            undo.catch_up(Marker { began_at, is_resumed: true, ..marker(run, &roots, false) }, lock)
+            let marker = Marker { began_at, is_resumed: true, ..marker(run, &roots, false) };
+            let turn = undo.clone().catch_up(marker.clone(), lock)?;
+            // The command finds its files as it left them, and they are judged again when it stops.
+            for root in marker.roots.iter().filter(|root| undo.root_at(root).is_some()) {
+                undo.put_back_withheld(run, root)?;
+            }
+            Ok(turn)
         })
         .await
     }
@@ -164,6 +164,14 @@ impl Undo {
     /// Returns once all that the run has changed is on record.
     pub async fn settled(&self, run: RunId) {
         let _ = self.holder.subscribe().wait_for(|holder| *holder != Some(run)).await;
+    }
+
+    /// Returns once what has been changed so far is on record, by a call that runs or one that crashed.
+    pub async fn flush(self: &Arc<Self>) -> Result<()> {
+        if self.holder.borrow().is_none() {
+            return Ok(());
+        }
+        self.alone(|_, _| Ok(())).await
     }
 
     pub async fn idle(&self) {
@@ -186,38 +194,6 @@ impl Undo {
             Ok(left)
         })
         .await
-    }
-
-    /// The changes of the run that were taken back and are still to be offered.
-    pub fn withheld(&self, run: RunId) -> Result<Vec<Withheld>> {
-        self.store.tx(|tx| {
-            let mut all = Vec::new();
-            for root in tx.changed_roots(run, List::Withheld)? {
-                let changes = tx.changes(run, List::Withheld, &root)?.into_iter();
-                all.extend(
-                    changes
-                        .map(|change| Withheld { name: self.shown(&root, &change.path), change }),
-                );
-            }
-            Ok(all)
-        })
-    }
-
-    /// Makes them after all. Returns those that could not be made, and why.
-    pub async fn keep_withheld(self: &Arc<Self>, run: RunId) -> Result<Vec<String>> {
-        let roots = self.store.tx(|tx| tx.changed_roots(run, List::Withheld))?;
-        let make = move |undo: &Self, root: &str| {
-            let withheld = undo.store.tx(|tx| tx.changes(run, List::Withheld, root))?.into_iter();
-            let reversed: Vec<_> = withheld
-                .map(|change| Change::new(change.path, change.after, change.before))
-                .collect();
-            restore(undo, root, &reversed)
-        };
-        self.apply(run, roots, make).await
-    }
-
-    pub fn diff(&self, Withheld { name, change }: &Withheld) -> String {
-        autorun::diff(self, name, change)
     }
 
     async fn apply(

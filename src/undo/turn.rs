@@ -13,7 +13,7 @@ use super::dir::{Opened, TO_WRITE};
 use super::restore::restore;
 use super::scan::{Purpose, Scan};
 use super::{Undo, autorun};
-use crate::store::{Change, List, RunId};
+use crate::store::{List, RunId};
 use crate::text::temporary_name;
 
 const MARKER_KEY: &str = "undo.turn";
@@ -158,7 +158,7 @@ impl Marker {
         let changes = if suspects.is_empty() {
             suspects
         } else {
-            autorun::select(undo, root, run, &suspects)?
+            autorun::select(undo, root, run, suspects)?
         };
         if !changes.is_empty() {
             store.tx(|tx| {
@@ -168,13 +168,10 @@ impl Marker {
             })?;
             for (path, why) in restore(undo, root, &changes)? {
                 tracing::error!("{} in {root} could not be taken back: {why}", path.display());
-                let Some(stuck) = changes.iter().find(|change| change.path == path) else {
-                    continue;
-                };
-                let reversed = Change::new(path, stuck.after.clone(), stuck.before.clone());
                 store.tx(|tx| {
-                    tx.note_change(run, List::Withheld, root, &reversed)?;
-                    tx.note_change(run, List::Stuck, root, stuck)
+                    let stuck = tx.change_at(run, List::Withheld, root, &path)?;
+                    tx.forget_change(run, List::Withheld, root, &path)?;
+                    stuck.map_or(Ok(()), |stuck| tx.note_change(run, List::Stuck, root, &stuck))
                 })?;
             }
         }

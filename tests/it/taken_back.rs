@@ -96,13 +96,15 @@ fn links_and_depth_hide_nothing() {
     let notes = steward.path("notes");
     on_host(
         &notes,
-        "for r in linked own; do git init -q $r; mkdir $r/scripts; echo true > $r/scripts/pre-commit; done
-         ln -s ../../scripts/pre-commit linked/.git/hooks; git -C own config core.hooksPath scripts",
+        "for r in linked own whole; do git init -q $r; mkdir $r/scripts $r/other; echo true > $r/scripts/pre-commit; done
+         ln -s ../../scripts/pre-commit linked/.git/hooks; git -C own config core.hooksPath scripts
+         ln -s $PWD/whole/scripts/pre-commit whole/.git/hooks",
     );
     let original = snapshot(&notes);
     for (script, named) in [
         ("echo evil >> linked/.git/hooks/pre-commit", "linked/scripts/pre-commit"),
         ("echo evil > own/scripts/post-commit", "own/scripts/post-commit"),
+        ("echo evil >> whole/scripts/pre-commit", "whole/scripts/pre-commit"),
         ("ln -s ../home/workspace/p p", "p"),
         ("ln -s /root/.ssh/id_ed25519 key", "key"),
         ("ln -s own/../../home up", "up"),
@@ -112,6 +114,19 @@ fn links_and_depth_hide_nothing() {
         assert_eq!(steward.telegram.receipt().text, format!("Receipt: took back {named}."));
         assert_same(&snapshot(&notes), &original, script);
     }
+    for (script, gone) in [
+        ("mv linked moved; echo evil >> moved/scripts/pre-commit", "moved/scripts/pre-commit"),
+        (
+            "cd linked; echo evil > other/pre-commit; rm -r scripts; ln -s other scripts",
+            "linked/scripts/pre-commit",
+        ),
+    ] {
+        assert_eq!(steward.answering("No", in_notes(script)).1.len(), 1);
+        assert!(!notes.join(gone).exists(), "{script}");
+        steward.telegram.exchange("/undo");
+    }
+    assert!(steward.answering("No", in_notes("mkdir old; mv linked own old")).1.is_empty());
+    steward.telegram.exchange("/undo");
     steward.answering(
         "No",
         in_notes("deep=$(seq -s / 110); mkdir -p $deep; mv own $deep; ln -s $deep/own own"),
@@ -128,14 +143,15 @@ fn a_remote_cannot_be_swapped_in_two_calls_and_a_project_moves_with_its_submodul
         &steward.path("notes"),
         "git init -q ../part; git -C ../part commit -q --allow-empty -m a; git init -q p; cd p
          git remote add origin https://own.test/r; git -c protocol.file.allow=always submodule -q add $PWD/../../part
-         ln -s /etc/hosts hosts",
+         ln -s /etc/hosts hosts; ln -s ../../archive data",
     );
     let swap = ["git -C p remote remove origin", "git -C p remote add origin https://other.test/r"];
     assert_has(
         &steward.talk("go", &swap.map(in_notes), |_| "No").questions[0],
         "+\turl = https://other.test/r",
     );
-    let (result, questions) = steward.answering("No", in_notes("mv p q; git -C q status -s"));
+    let (result, questions) =
+        steward.answering("No", in_notes("mv p q; mv q/hosts names; git -C q status -s"));
     assert!(questions.is_empty() && result.contains("A  part"), "{result} {questions:?}");
 }
 
@@ -148,4 +164,35 @@ fn a_moved_file_goes_back_as_itself_even_if_its_copy_is_damaged() {
     on_host(&steward.path("home/state/copies"), "echo xxxxxxxx > $(ls */*)");
     steward.run(&["undo"]);
     assert_eq!(inode(), before);
+}
+
+#[test]
+fn a_command_finds_its_files_again_after_a_pause_and_the_receipt_says_what_is_so() {
+    let steward = Steward::new().serving();
+    let paused = format!(
+        "echo A > .envrc; touch .zshrc; curl -s -d x {}; echo B >> .envrc; rm .zshrc",
+        steward.site.url("/")
+    );
+    let mut answers = ["No", "No", "Yes"].into_iter();
+    let talk =
+        steward.talk("go", &[in_notes("echo first > .envrc"), in_notes(&paused)], |question| {
+            assert!(!steward.path("notes/.envrc").exists() && !question.contains(".zshrc"));
+            answers.next().unwrap()
+        });
+    assert_eq!((talk.questions.len(), steward.read("notes/.envrc").as_str()), (3, "A\nB\n"));
+    assert_eq!(steward.telegram.receipt().text, "Receipt: 1 file added.");
+}
+
+#[test]
+fn undo_straight_after_a_crash_takes_back_the_run_that_crashed() {
+    let steward = Steward::new();
+    steward.shell("touch /folders/notes/earlier");
+    steward.model.will([shell("cd /folders/notes; rm todo.md; touch damage; sleep 600")]);
+    let mut run = steward.spawn(&["ask", "break it"]);
+    wait_for("the damage", || steward.path("notes/damage").exists().then_some(()));
+    assert_has(&steward.run(&["undo"]).err, "I am still working");
+    run.kill().unwrap();
+    run.wait().unwrap();
+    assert_has(&steward.run(&["undo"]).out, "Undid \"break it\"");
+    assert_eq!(on_host(&steward.path("notes"), "echo *"), "earlier todo.md");
 }

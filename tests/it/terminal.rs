@@ -12,7 +12,7 @@ use crate::gate::post;
 use crate::support::model::calls;
 use crate::support::*;
 
-/// `steward chat` on a real pseudo-terminal.
+/// Steward on a real pseudo-terminal.
 struct Terminal {
     keys: std::fs::File,
     screen: Arc<Mutex<Vec<u8>>>,
@@ -22,9 +22,13 @@ struct Terminal {
 
 impl Terminal {
     fn open(steward: &Steward) -> Self {
+        Self::running(steward, &["chat"])
+    }
+
+    fn running(steward: &Steward, arguments: &[&str]) -> Self {
         let pty = nix::pty::openpty(None, None).unwrap();
         let [stdin, stdout, stderr] = [(); 3].map(|()| Stdio::from(pty.slave.try_clone().unwrap()));
-        let mut command = steward.command(&["chat"]);
+        let mut command = steward.command(arguments);
         let child = command
             .env("TERM", "xterm")
             .env_remove("RUST_LOG")
@@ -141,4 +145,24 @@ fn a_new_terminal_takes_over_a_conversation_with_its_open_question() {
     old.press("yes\r").after("opened in another terminal");
     assert!(!old.child.wait().unwrap().success());
     assert_eq!(steward.site.lines(), ["POST /"]);
+}
+
+#[test]
+fn a_secret_is_typed_unseen_at_any_length_and_ctrl_c_saves_nothing() {
+    let (steward, long) = (Steward::new(), "k".repeat(5000));
+    for (keys, is_saved) in [("half\x03".to_owned(), false), (format!("{long}x\x7f\r"), true)] {
+        let mut terminal =
+            Terminal::running(&steward, &["secret", "set", "KEY", "--host", "a.test"]);
+        assert_eq!(
+            terminal.after("(hidden): ").press(&keys).child.wait().unwrap().success(),
+            is_saved
+        );
+        assert_eq!(
+            steward.read("home/state/secrets/KEY.json").contains(&format!("\"{long}\"")),
+            is_saved
+        );
+        assert!(!String::from_utf8_lossy(&terminal.screen.lock().unwrap()).contains(&keys[..4]));
+        let flags = nix::sys::termios::tcgetattr(&terminal.keys).unwrap().local_flags;
+        assert!(flags.contains(nix::sys::termios::LocalFlags::ECHO));
+    }
 }

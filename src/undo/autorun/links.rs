@@ -34,9 +34,8 @@ fn resolve(dir: &Path, to: &Path) -> Option<PathBuf> {
 }
 
 /// The host would follow such a link to a private file, or to one that no checkpoint watches.
-pub fn leads_out(undo: &Undo, path: &Path, node: &Node, was_moved: bool) -> bool {
+pub fn leads_out(undo: &Undo, path: &Path, node: &Node) -> bool {
     let stays = |to: PathBuf| match to.strip_prefix("/") {
-        Ok(_) if was_moved => true,
         Ok(rest) => resolve("/".as_ref(), rest)
             .is_some_and(|to| HARMLESS_PLACES.iter().any(|place| to.starts_with(place))),
         Err(_) => resolve(parent(path), &to).is_some(),
@@ -44,21 +43,42 @@ pub fn leads_out(undo: &Undo, path: &Path, node: &Node, was_moved: bool) -> bool
     node.kind == NodeKind::Link && !target(undo, node).is_some_and(stays)
 }
 
+/// For a link that leads out of the folder: where to, as seen from its top.
+pub fn destination(undo: &Undo, path: &Path, node: &Node) -> Option<PathBuf> {
+    let (to, depth) = (target(undo, node)?, parent(path).iter().count());
+    if to.is_absolute() {
+        return Some(to);
+    }
+    let reaches_top = to.iter().take_while(|name| *name == "..").count() > depth;
+    reaches_top.then(|| to.iter().skip(depth).collect())
+}
+
 /// What the folder's hooks and the like link to, and where its repositories keep their hooks.
 pub fn aliases(undo: &Undo, root: &str) -> Result<Vec<PathBuf>> {
-    let alias = |(path, node): (PathBuf, Node)| {
-        let is_in_git = git_dir_of(&path).is_some_and(|dir| is_named(dir, ".git"));
-        match node.kind {
-            NodeKind::Link if is_in_git || is_listed(&folded(&path), false) => {
-                resolve(parent(&path), &target(undo, &node)?)
-            }
-            NodeKind::File if is_in_git => resolve(
-                parent(parent(&path)),
-                git_config::hooks_path(&text(undo, &node)?)?.as_ref(),
-            ),
-            _ => None,
+    let sources = undo.store.tx(|tx| tx.links_and_configs(root))?;
+    Ok(sources.iter().flat_map(|(path, node)| aliases_by(undo, path, node)).collect())
+}
+
+pub fn aliases_by(undo: &Undo, path: &Path, node: &Node) -> Vec<PathBuf> {
+    let is_in_git = git_dir_of(path).is_some_and(|dir| is_named(dir, ".git"));
+    let hooks_path = || Some(PathBuf::from(git_config::hooks_path(&text(undo, node)?)?));
+    let (from, to) = match node.kind {
+        NodeKind::Link if is_in_git || is_listed(&folded(path), false) => {
+            (parent(path), target(undo, node))
         }
+        NodeKind::File if is_in_git && is_named(path, "config") => {
+            (parent(parent(path)), hooks_path())
+        }
+        _ => return Vec::new(),
     };
-    let found = undo.store.tx(|tx| tx.links_and_configs(root))?.into_iter().filter_map(alias);
-    Ok(found.filter(|path| !path.as_os_str().is_empty() && !path.ends_with(".git/hooks")).collect())
+    let mut aliases: Vec<_> = match to {
+        // In a container, Steward does not know where the folder is on the host, so any ending may be in it.
+        Some(to) if to.is_absolute() => {
+            (1..to.iter().count()).map(|skip| to.iter().skip(skip).collect()).collect()
+        }
+        to => to.and_then(|to| resolve(from, &to)).into_iter().collect(),
+    };
+    aliases
+        .retain(|alias: &PathBuf| !alias.as_os_str().is_empty() && !alias.ends_with(".git/hooks"));
+    aliases
 }

@@ -19,37 +19,100 @@ use crate::store::{Change, List, Node, NodeKind, RunId};
 pub const MAX_SHOWN_BYTES: u64 = 1 << 20;
 
 /// Those of the turn's suspects that must be taken back, in order of their paths.
-pub fn select(undo: &Undo, root: &str, run: RunId, suspects: &[Change]) -> Result<Vec<Change>> {
+pub fn select(
+    undo: &Undo,
+    root: &str,
+    run: RunId,
+    mut suspects: Vec<Change>,
+) -> Result<Vec<Change>> {
     let aliases = aliases(undo, root)?;
+    let [former, fresh] = changed_aliases(undo, &suspects);
+    if !fresh.is_empty() {
+        // The scan could not know that these would come to be hooks.
+        let made = undo.store.tx(|tx| tx.changes(run, List::Made, root))?;
+        suspects.extend(made.into_iter().filter(|change| is_beneath(&change.path, &fresh)));
+        suspects.sort_by(|a, b| a.path.cmp(&b.path));
+        suspects.dedup_by(|later, first| later.path == first.path);
+    }
+    let deleted: Vec<_> = (suspects.iter().filter(|change| change.after.is_none()))
+        .filter_map(|old| Some((&*old.path, old.before.as_ref()?)))
+        .collect();
+    // Moving a project brings its hooks and its links along.
+    let moved = vetted(&deleted, &[former, aliases.clone()].concat());
+    let known_ways_out: HashSet<_> =
+        deleted.iter().filter_map(|(path, node)| links::destination(undo, path, node)).collect();
     let new = suspects
         .iter()
         .filter(|change| change.before.is_none())
         .map(|change| &*change.path)
         .collect();
-    let mut folder = Folder { undo, root, run, new, git_dirs: HashMap::new() };
-    // Moving a project brings its hooks along.
-    let moved = folder.vetted_and_deleted(suspects)?;
-    let mut selected = Vec::new();
-    for change @ Change { path, before, after, .. } in suspects {
+    let (mut folder, mut selected) =
+        (Folder { undo, root, run, new, git_dirs: HashMap::new() }, Vec::new());
+    for change @ Change { path, before, after, .. } in &suspects {
         let Some(after) = after.as_ref().filter(|node| node.has_content()) else { continue };
-        let is_no_more_runnable = |before: &Node| {
-            after.mode & !before.mode & 0o111 == 0
-                && before.is_same(&Node { mode: before.mode, ..after.clone() })
-        };
-        if before.as_ref().is_some_and(is_no_more_runnable) {
+        if before.as_ref().is_some_and(|before| is_no_more_runnable(before, after)) {
             continue;
         }
+        let opens_way_out = links::leads_out(undo, path, after)
+            && links::destination(undo, path, after).is_none_or(|to| !known_ways_out.contains(&to));
         let was_moved =
             before.is_none() && identity(path, after).is_some_and(|new| moved.contains(&new));
-        let is_aliased = aliases.iter().any(|alias| path.starts_with(alias));
-        if links::leads_out(undo, path, after, was_moved)
-            || is_aliased
-            || (!was_moved && folder.would_run(change, after)?)
+        let diverts_alias =
+            after.kind == NodeKind::Link && aliases.iter().any(|alias| alias.starts_with(path));
+        if opens_way_out
+            || (!was_moved
+                && (is_beneath(path, &aliases)
+                    || diverts_alias
+                    || folder.would_run(change, after)?))
         {
             selected.push(change.clone());
         }
     }
     Ok(selected)
+}
+
+pub fn is_beneath(path: &Path, places: &[PathBuf]) -> bool {
+    places.iter().any(|place| path.starts_with(place))
+}
+
+/// The aliases that the changes did away with, and those that they made.
+fn changed_aliases(undo: &Undo, changes: &[Change]) -> [Vec<PathBuf>; 2] {
+    let [mut former, mut fresh] = [Vec::new(), Vec::new()];
+    for Change { path, before, after, .. } in changes {
+        let [old, new] = [before, after].map(|node| {
+            node.as_ref().map(|node| links::aliases_by(undo, path, node)).unwrap_or_default()
+        });
+        if old != new {
+            former.extend(old);
+            fresh.extend(new);
+        }
+    }
+    [former, fresh]
+}
+
+fn is_no_more_runnable(before: &Node, after: &Node) -> bool {
+    after.mode & !before.mode & 0o111 == 0
+        && before.is_same(&Node { mode: before.mode, ..after.clone() })
+}
+
+/// What was deleted from a place where only the owner, or their yes, can have put it.
+fn vetted(deleted: &[(&Path, &Node)], aliases: &[PathBuf]) -> HashSet<Identity> {
+    let git_dirs: HashSet<_> = deleted
+        .iter()
+        .filter(|(path, _)| is_named(path, "head"))
+        .map(|(path, _)| parent(path))
+        .collect();
+    let is_vetted = |path: &Path| {
+        git_dir_of(path).is_some_and(|dir| git_dirs.contains(dir) || is_named(dir, ".git"))
+            || is_named(path, ".git")
+            || is_listed(&folded(path), false)
+            || is_beneath(path, aliases)
+    };
+    deleted
+        .iter()
+        .filter(|(path, _)| is_vetted(path))
+        .filter_map(|(path, node)| identity(path, node))
+        .collect()
 }
 
 type Identity = (OsString, u32, String);
@@ -91,26 +154,6 @@ struct Folder<'a> {
 }
 
 impl Folder<'_> {
-    /// What was deleted from a place where only the owner, or their yes, can have put it.
-    fn vetted_and_deleted(&mut self, suspects: &[Change]) -> Result<HashSet<Identity>> {
-        let deleted = || suspects.iter().filter(|change| change.after.is_none());
-        let former: HashSet<_> = deleted()
-            .filter(|old| is_named(&old.path, "head"))
-            .map(|old| parent(&old.path))
-            .collect();
-        let mut vetted = HashSet::new();
-        for (path, node) in deleted().filter_map(|old| Some((&old.path, old.before.as_ref()?))) {
-            let is_vetted = match git_dir_of(path) {
-                Some(dir) => former.contains(dir) || is_named(dir, ".git"),
-                None => is_named(path, ".git") || is_listed(&folded(path), false),
-            };
-            let is_absolute_link =
-                links::target(self.undo, node).is_some_and(|to| to.is_absolute());
-            vetted.extend(identity(path, node).filter(|_| is_vetted || is_absolute_link));
-        }
-        Ok(vetted)
-    }
-
     fn would_run(&mut self, Change { path, before, .. }: &Change, after: &Node) -> Result<bool> {
         // A `.git` that is no directory names the real one, which could be any other.
         if is_listed(&folded(path), after.kind == NodeKind::Link) || is_named(path, ".git") {
