@@ -118,16 +118,30 @@ impl Sandbox {
     }
 
     /// A container for one call, with these writable folders mounted read-only.
-    pub async fn reserve(&self, read_only: &[String]) -> Result<Call> {
+    /// `last_step` runs just before the call: beside the check of a container that is ready, and
+    /// after the wait for one that is not.
+    pub async fn reserve<T>(
+        &self,
+        read_only: &[String],
+        last_step: impl Future<Output = T>,
+    ) -> Result<(Call, T)> {
         let place = self.0.calls.clone().acquire_owned().await?;
-        *lock(&self.0.read_only) = read_only.into();
-        let taken = self.take(read_only).await;
+        let is_as_before =
+            std::mem::replace(&mut *lock(&self.0.read_only), read_only.into()) == read_only;
+        let is_ready = lock(&self.0.pool)
+            .as_ref()
+            .and_then(VecDeque::front)
+            .is_some_and(JoinHandle::is_finished);
+        let (taken, stepped) = match is_as_before && is_ready {
+            true => tokio::join!(self.take(read_only), last_step),
+            false => (self.take(read_only).await, last_step.await),
+        };
         // While another container waits, the next is made after the call and does not slow it down.
         if lock(&self.0.pool).as_ref().is_some_and(VecDeque::is_empty) {
             self.warm_up_after(UPKEEP_DELAY);
         }
         let container = taken.context("nothing ran, because there is no sandbox")?;
-        Ok(Call { container, place: Place { sandbox: self.clone(), _permit: place } })
+        Ok((Call { container, place: Place { sandbox: self.clone(), _permit: place } }, stepped))
     }
 
     pub async fn change_packages(

@@ -80,9 +80,11 @@ impl Opened {
         for entry in fs::Dir::new(self.fd.try_clone()?)? {
             let entry = entry?;
             let name = entry.file_name();
-            match (name.to_bytes(), fs::statat(&self.fd, name, AtFlags::SYMLINK_NOFOLLOW)) {
-                (b"." | b"..", _) | (_, Err(rustix::io::Errno::NOENT)) => {}
-                (name, found) => visit(OsStr::from_bytes(name), &found?),
+            if name != c"." && name != c".." {
+                match fs::statat(&self.fd, name, AtFlags::SYMLINK_NOFOLLOW) {
+                    Err(rustix::io::Errno::NOENT) => {}
+                    found => visit(OsStr::from_bytes(name.to_bytes()), &found?),
+                }
             }
         }
         Ok(())

@@ -11,6 +11,7 @@ mod turn;
 mod withheld;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -41,8 +42,8 @@ pub struct Undo {
     folders: Arc<Folders>,
     config: UndoConfig,
     copies: Copies,
-    /// Unknown to any sandbox.
-    key: String,
+    /// Has been given a key that no sandbox knows.
+    keyed: DefaultHasher,
     in_use: Arc<tokio::sync::Mutex<()>>,
     /// Cloned by each who waits for `in_use`.
     waiting: Arc<()>,
@@ -65,9 +66,20 @@ impl Undo {
         key: String,
     ) -> Result<Arc<Self>> {
         let copies = Copies { folder: home.copies(), min_free: config.min_free };
+        let mut keyed = DefaultHasher::new();
+        key.hash(&mut keyed);
         let (in_use, waiting, holder, tried) = <_>::default();
-        let undo =
-            Arc::new(Self { store, folders, config, copies, key, in_use, waiting, holder, tried });
+        let undo = Arc::new(Self {
+            store,
+            folders,
+            config,
+            copies,
+            keyed,
+            in_use,
+            waiting,
+            holder,
+            tried,
+        });
         if let Some(left_open) = Marker::find(&undo)? {
             undo.holder.send_replace(Some(left_open.run));
             let undo = undo.clone();

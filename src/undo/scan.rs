@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{Hash, Hasher};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -128,13 +128,22 @@ impl<'a> Scan<'a> {
     }
 
     /// Keyed, so that a command cannot make a changed directory add up to its old sum.
+    #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
     fn stamp(&self, name: &OsStr, stat: &Stat, node: &Node) -> i64 {
-        let mut hasher = DefaultHasher::new();
-        (&self.undo.key, name, stat.st_mode, node.owner).hash(&mut hasher);
-        if node.has_content() {
-            (stat.st_ino, node.size, node.modified, stat.st_ctime, stat.st_ctime_nsec)
-                .hash(&mut hasher);
-        }
+        let (owner, time) =
+            (u64::from(node.owner.0) << 32 | u64::from(node.owner.1), node.modified);
+        let fields = [
+            stat.st_mode.into(),
+            owner,
+            stat.st_ino,
+            node.size,
+            time.0 as u64,
+            time.1.into(),
+            stat.st_ctime as u64,
+            stat.st_ctime_nsec as u64,
+        ];
+        let mut hasher = self.undo.keyed.clone();
+        (name, &fields[..if node.has_content() { fields.len() } else { 2 }]).hash(&mut hasher);
         hasher.finish() as i64
     }
 

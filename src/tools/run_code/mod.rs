@@ -208,8 +208,8 @@ async fn set_up(context: &Context) -> Result<(Call, Pace)> {
             let opened = lock(&context.without_undo).clone();
             (others.into_iter().filter(|name| !opened.contains(name)).collect(), protected)
         };
-        let mut call = sandbox.reserve(&read_only).await?;
-        if let Some(turn) = undo.begin(run, &protected).await? {
+        let (mut call, turn) = sandbox.reserve(&read_only, undo.begin(run, &protected)).await?;
+        if let Some(turn) = turn? {
             let program = Arc::new(Program::new(read_only));
             let pace = Pace::new(undo.clone(), run, protected, turn, program, &mut call);
             return Ok((call, pace));
