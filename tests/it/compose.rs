@@ -200,6 +200,8 @@ fn the_main_job_works_under_compose() {
 
     let script = format!("rm /folders/notes/*; curl -s -d x {}", site.url("/from-code"));
     let files = || on_host(&stack.path("My Notes"), "ls -ln --full-time; cat *");
+    // Only root could give a restored file to another user.
+    on_host(&stack.path("My Notes"), &format!("chown {owner} *"));
     let before = files();
     model.will([shell(&script), say("done")]);
     assert_has(&phone.exchange("Clear it out"), "Send a POST request");
