@@ -45,21 +45,23 @@ impl Context {
                         &call.preview,
                     )
                 };
-                self.ask_ahead_of(&call, action).await?;
-                lock(&self.without_undo).push(folder);
+                if self.ask_ahead_of(&call, action).await? {
+                    lock(&self.without_undo).push(folder);
+                }
             }
         }
         Ok(())
     }
 
     /// For a question that comes before the call itself, unless that would be denied anyway.
-    pub(super) async fn ask_ahead_of(&self, call: &Action, action: Action) -> Result<()> {
+    /// Returns whether the gate permitted it.
+    pub(super) async fn ask_ahead_of(&self, call: &Action, action: Action) -> Result<bool> {
         if self.services.gate.denies(call, &self.origin)? {
-            return Ok(());
+            return Ok(false);
         }
         let part = self.with(self.origin.next_part());
         part.authorize(action).await?.spend();
-        part.record(Outcome::Done)
+        part.record(Outcome::Done).map(|()| true)
     }
 
     /// Runs `work`, which writes to `path` and nowhere else, within a turn of this run.

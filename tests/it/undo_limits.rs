@@ -78,3 +78,12 @@ fn changes_are_kept_for_seven_days_and_a_damaged_copy_is_never_restored() {
         "must be from 7d",
     );
 }
+
+#[test]
+fn a_call_that_is_denied_asks_nothing_ahead() {
+    let steward = Steward::new().with("STEWARD_UNDO__MAX_FOLDER", "4B");
+    steward.policy("rules: [{action: shell.run, decision: deny}]");
+    let call = json!({"command": "true", "hosts": ["a.test"], "write": ["/folders/notes"]});
+    assert_has(&steward.result_of("run_shell", call), "denied by rule 1");
+    assert_eq!(steward.audit(), ["shell.run denied not_run"]);
+}
