@@ -59,6 +59,13 @@ impl Style {
     }
 }
 
+/// Telegram takes a message of nothing but such characters for an empty one.
+pub fn is_blank(text: &str) -> bool {
+    text.chars().all(|c| {
+        c.is_whitespace() || c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}')
+    })
+}
+
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
@@ -112,9 +119,13 @@ pub fn split(spans: Vec<Span>) -> Vec<Part> {
                 .or_else(|| cuts().find(|&at| ends_in(" ", at)))
         });
         let (taken, left) = rest.split_at(cut.flatten().unwrap_or(fitting));
-        let mut spans: Vec<_> =
-            taken.iter().map(|(text, styles)| Span::new(text, *styles)).collect();
-        while spans.pop_if(|span| span.text.trim().is_empty()).is_some() {}
+        // The words of one span are joined again, so that its styles are copied once.
+        let join = |run: &[(&str, &[Style])]| Span {
+            text: run.iter().map(|(text, _)| *text).collect(),
+            styles: run[0].1.to_vec(),
+        };
+        let mut spans: Vec<_> = taken.chunk_by(|a, b| std::ptr::eq(a.1, b.1)).map(join).collect();
+        while spans.pop_if(|span| is_blank(&span.text)).is_some() {}
         // Telegram refuses a message of nothing but space.
         if let Some(last) = spans.last_mut() {
             last.text.truncate(last.text.trim_end().len());
@@ -125,14 +136,15 @@ pub fn split(spans: Vec<Span>) -> Vec<Part> {
     parts
 }
 
-/// Words with the space after them; a long one in several pieces.
-fn pieces(text: &str) -> impl Iterator<Item = &str> {
-    text.split_inclusive([' ', '\n']).flat_map(|mut word| {
-        std::iter::from_fn(move || {
-            let piece = crate::text::head(word, 512);
-            word = &word[piece.len()..];
-            Some(piece).filter(|piece| !piece.is_empty())
-        })
+/// Words with the spaces or the line break after them; a long one in several pieces.
+fn pieces(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let most = crate::text::head(text, 512);
+        let after_word = &most[most.find([' ', '\n']).unwrap_or(most.len())..];
+        let left = after_word.strip_prefix('\n').unwrap_or(after_word.trim_start_matches(' '));
+        let piece;
+        (piece, text) = text.split_at(most.len() - left.len());
+        Some(piece).filter(|piece| !piece.is_empty())
     })
 }
 
