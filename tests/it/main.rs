@@ -8,6 +8,7 @@ mod support;
 mod agent;
 mod compose;
 mod files;
+mod formatting;
 mod gate;
 mod injection;
 mod installing;
