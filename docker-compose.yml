@@ -31,6 +31,8 @@ services:
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
       OPENAI_API_BASE:
+      ANTHROPIC_API_KEY:
+      ANTHROPIC_BASE_URL:
       TELEGRAM_BOT_TOKEN:
       TZ:
       RUST_LOG:
@@ -41,9 +43,16 @@ services:
       STEWARD_MODEL__API_KEY:
       STEWARD_MODEL__REASONING_EFFORT:
       STEWARD_MODEL__TIMEOUT:
+      STEWARD_MODEL__WINDOW:
+      STEWARD_MODEL__VISION:
+      STEWARD_MODEL__PRICE:
+      STEWARD_MODEL__FALLBACKS:
       STEWARD_TELEGRAM__TOKEN:
       STEWARD_TELEGRAM__OWNERS:
+      STEWARD_TELEGRAM__MEMBERS:
+      STEWARD_TELEGRAM__GROUPS:
       STEWARD_TELEGRAM__API_URL:
+      STEWARD_HTTP__TOKEN:
       STEWARD_SANDBOX__IMAGE:
       STEWARD_SANDBOX__WARM:
       STEWARD_SANDBOX__TIMEOUT:
@@ -56,8 +65,11 @@ services:
       STEWARD_UNDO__MIN_FREE:
       STEWARD_BUDGET__OUTWARD_WRITES:
       STEWARD_BUDGET__DAILY_TOKENS:
+      STEWARD_BUDGET__RUN_TOKENS:
       STEWARD_BUDGET__STEPS:
-    logging:
+      # Used while no other model is set up. Outside this file's network, such a name leads nowhere.
+      STEWARD_LOCAL_MODEL_URL: http://llama.invalid.:8080/v1
+    logging: &logging
       driver: json-file
       options: {max-size: 10m, max-file: "3"}
 
@@ -71,5 +83,30 @@ services:
     entrypoint: ["true"]
     network_mode: none
 
+  # `docker compose --profile local up` adds a model that needs no key.
+  llama:
+    profiles: [local]
+    image: ${STEWARD_LLAMA_IMAGE:-ghcr.io/ggml-org/llama.cpp:server}
+    command:
+      - --hf-repo
+      - ${STEWARD_LOCAL_MODEL:-unsloth/Qwen3.5-4B-GGUF:Q4_K_M}
+      - --ctx-size
+      - ${STEWARD_LOCAL_CONTEXT:-16384}
+      - --jinja
+      - --host
+      - 0.0.0.0
+      - --port
+      - "8080"
+    environment:
+      LLAMA_CACHE: /models
+    volumes: ["models:/models"]
+    networks:
+      default:
+        aliases: [llama.invalid]
+    restart: unless-stopped
+    security_opt: ["no-new-privileges:true"]
+    logging: *logging
+
 volumes:
   state:
+  models:

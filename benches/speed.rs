@@ -69,8 +69,12 @@ fn main() -> ExitCode {
             .arg("steward-sandbox")
             .env("STEWARD_IMAGE_TAG", "test"),
     );
-    let parts =
-        [("calls", calls as fn() -> bool), ("download", download), ("checkpoint", checkpoint)];
+    let parts = [
+        ("calls", calls as fn() -> bool),
+        ("download", download),
+        ("checkpoint", checkpoint),
+        ("conversation", conversation),
+    ];
     let named = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
     let wanted =
         parts.iter().filter(|(name, _)| named.as_deref().is_none_or(|named| named == *name));
@@ -129,6 +133,39 @@ fn download() -> bool {
     }
     println!("Resident after these                   {:7.1} MiB", resident_mib(&steward));
     https.max(http) <= 2.0 * pipe
+}
+
+/// Turns of a usual size. A summary comes every few hundred, so whole stretches are compared.
+fn conversation() -> bool {
+    const STRETCH: usize = 400;
+    let mut holds = true;
+    println!(
+        "2,000 turns, Telegram in to out: the mean of turns 1-400 and 1,601-2,000; the median near 200 and 2,000"
+    );
+    for api in APIS {
+        let steward = with_defaults().speaking(api).with("STEWARD_SANDBOX__WARM", "0").serving();
+        steward.model.answer_with(|_| say(&"A sentence of the answer. ".repeat(8)));
+        let turn = |number| {
+            sleep(Duration::from_millis(5));
+            let began = Instant::now();
+            steward
+                .telegram
+                .write(&format!("This is message {number}, and it asks about something."));
+            sleep(Duration::from_millis(20));
+            steward.telegram.next().at - began
+        };
+        let turns: Vec<_> = (0..2000).map(turn).collect();
+        let mean = |turns: &[Duration]| milliseconds(turns.iter().sum()) / turns.len() as f64;
+        let (early, late) = (mean(&turns[..STRETCH]), mean(&turns[2000 - STRETCH..]));
+        let (at_200, at_end) = (median(turns[179..200].into()), median(turns[1979..].into()));
+        println!(
+            "  {api:10} {early:4.1} and {late:4.1} ms; {at_200:4.1} and {at_end:4.1} ms; {} summaries; {:.1} MiB",
+            steward.model.count() - 2000,
+            resident_mib(&steward)
+        );
+        holds &= at_end <= at_200;
+    }
+    holds
 }
 
 fn checkpoint() -> bool {

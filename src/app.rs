@@ -11,22 +11,24 @@ use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use crate::agent::Agent;
-use crate::channels::telegram::Telegram;
+use crate::channels::telegram::{Bot, Telegram};
 use crate::channels::terminal;
-use crate::config::{Config, Home, Loaded, read_text};
+use crate::config::{Config, Home, Loaded, ModelSpec, read_text};
 use crate::folders::Folders;
 use crate::gate::{Gate, LivePolicy};
 use crate::gateway::Gateway;
 use crate::health::{Check, Health, HealthSource, Status};
+use crate::http::Site;
 use crate::memory::Memory;
-use crate::model::Model;
+use crate::model::{Choices, Model};
 use crate::net::{Authority, Net};
+use crate::protocol::Chats;
 use crate::sandbox::Sandbox;
 use crate::secrets::Secrets;
 use crate::store::Store;
+use crate::text;
 use crate::tools::{self, Services};
 use crate::undo::Undo;
-use crate::{http, text};
 
 const INSTALL_ID_FILE: &str = ".install-id";
 
@@ -51,15 +53,20 @@ impl Core {
         home.create_missing()?;
         let Some(lock) = home.try_lock()? else { return Ok(None) };
         let loaded = Loaded::from_home(home)?;
-        let gateway = Gateway::new(build_agent(home, &loaded, &lock)?);
-        let config = loaded.config;
-
-        let telegram = match (&config.telegram.token, mode) {
+        let services = build_services(home, &loaded, &lock)?;
+        let Loaded { config, models, servers, .. } = loaded;
+        let model =
+            Model::new(Choices { file: home.chat_model_file(), servers, configured: models })?;
+        let bot = match (&config.telegram.token, mode) {
             (Some(token), Mode::Service) => {
-                Some(Arc::new(Telegram::new(token, &config.telegram, gateway.clone())?))
+                Some(Arc::new(Bot::new(token, &config.telegram, &services.store)?))
             }
             _ => None,
         };
+        let chats = bot.clone().map(|bot| bot as Arc<dyn Chats>);
+        let gateway =
+            Gateway::new(Agent::new(model, services, chats, config.budget, config.timezone));
+        let telegram = bot.map(|bot| Arc::new(Telegram::new(bot, gateway.clone())));
         let health = health_source(gateway.clone(), telegram.clone(), mode);
         let (mut parts, clients) = (JoinSet::new(), TaskTracker::new());
         terminal::forget_one_off_requests(&gateway)?;
@@ -74,8 +81,12 @@ impl Core {
                 env!("CARGO_PKG_VERSION"),
                 listener.local_addr()?
             );
-            let health = health.clone();
-            parts.spawn(async { Ok(http::serve(listener, health).await?) });
+            let site = Site {
+                gateway: gateway.clone(),
+                health: health.clone(),
+                token: config.http.token.clone(),
+            };
+            parts.spawn(async { Ok(site.serve(listener).await?) });
             tokio::spawn(say_what_is_missing(gateway.clone(), config));
             gateway.agent().services.sandbox.warm_up_after(Duration::ZERO);
         }
@@ -119,20 +130,21 @@ impl Core {
     }
 }
 
-fn build_agent(home: &Home, loaded: &Loaded, lock: &File) -> Result<Agent> {
+fn build_services(home: &Home, loaded: &Loaded, lock: &File) -> Result<Services> {
     let config = &loaded.config;
     let folders = Arc::new(Folders::find(home, loaded)?);
     let policy = LivePolicy::open(home, tools::vocabulary(&folders))?;
     folders.hand_over_workspace(home)?;
     let store = Store::open(&home.state().join("steward.db"))?;
-    store.tx(|tx| tx.abandon_unfinished_actions())?;
+    store.tx(|tx| tx.abandon_unfinished_actions().and_then(|()| tx.count_crashes()))?;
     let install = install_id(home, &store)?;
     // With the inode, a copy of a home does not take the original's containers for its own.
     let label = format!("{install}-{}", lock.metadata()?.ino());
     let (secrets, packages) = (Arc::new(Secrets::new(home)), home.state().join("packages"));
-    let services = Services {
+    Ok(Services {
         home: home.clone(),
-        gate: Gate::new(store.clone(), policy, secrets.clone(), config.budget.outward_writes),
+        gate: Gate::new(store.clone(), policy, secrets.clone(), config.budget.outward_writes)
+            .into(),
         sandbox: Sandbox::new(
             config.sandbox.clone(),
             config.timezone,
@@ -140,19 +152,13 @@ fn build_agent(home: &Home, loaded: &Loaded, lock: &File) -> Result<Agent> {
             label,
             packages,
         )?,
-        net: Net::new(secrets)?,
+        net: Net::new(secrets)?.into(),
         authority: Authority::new()?.into(),
         undo: Undo::start(home, config.undo, store.clone(), folders.clone(), install)?,
         memory: Memory::new(home.clone(), config.timezone),
         folders,
         store,
-    };
-    Ok(Agent::new(
-        Model::new(config.model.clone())?,
-        Arc::new(services),
-        config.budget,
-        config.timezone,
-    ))
+    })
 }
 
 /// Under Compose the home and its state are two mounts, and either can be swapped by mistake.
@@ -229,8 +235,13 @@ fn health_source(gateway: Gateway, telegram: Option<Arc<Telegram>>, mode: Mode) 
 }
 
 async fn say_what_is_missing(gateway: Gateway, config: Config) {
-    if let Some(missing) = config.model.missing() {
-        tracing::warn!("{missing}");
+    match gateway.agent().model.line_up().remove(0) {
+        (model, _) if model.is_optional => tracing::warn!(
+            "{} Until then I look for the server of `--profile local`.",
+            ModelSpec::NOT_SET_UP
+        ),
+        (model, _) if model.missing().is_some() => tracing::warn!("{}", ModelSpec::NOT_SET_UP),
+        (model, _) => tracing::info!("Model: {model}"),
     }
     if config.telegram.token.is_none() {
         tracing::warn!(

@@ -29,7 +29,8 @@ struct Scrubbed;
 impl Write for Scrubbed {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let line = safe_for_terminal(&scrub(&String::from_utf8_lossy(event)));
-        io::stderr().write_all(line.as_bytes())?;
+        // An error would be reported on stderr too, by a macro that panics if the disk is still full.
+        let _ = io::stderr().write_all(line.as_bytes());
         Ok(event.len())
     }
 

@@ -20,6 +20,23 @@ pub fn shorten(text: &str, max: usize) -> Cow<'_, str> {
     if text.len() <= max { text.into() } else { format!("{}…", head(text, max)).into() }
 }
 
+/// About `max` bytes of the start and the end of `text`, and how much is left out between them.
+pub fn shorten_middle(text: &str, max: usize) -> Cow<'_, str> {
+    if text.len() <= max {
+        return text.into();
+    }
+    let (start, end) = (head(text, max * 2 / 3), tail(text, max / 3));
+    format!("{start}\n[… {} bytes left out …]\n{end}", text.len() - start.len() - end.len()).into()
+}
+
+/// Such as "12,345".
+pub fn grouped(number: u64) -> String {
+    match number {
+        ..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
 pub fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }

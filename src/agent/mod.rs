@@ -1,57 +1,170 @@
 //! Answers a conversation's messages with the model and the tools. It knows no channel.
 
+mod asking;
+mod budget;
+mod compaction;
+mod intake;
 mod prompt;
 mod receipt;
 mod run;
 mod transcript;
 mod undo;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Result;
+use tokio::sync::watch;
 
 pub use self::receipt::files_changed;
-use self::run::Run;
+use self::run::{Halt, Run};
 use self::transcript::Transcript;
 use crate::config::{Budget, Zone};
-use crate::model::{Model, ToolSpec};
-use crate::protocol::{Event, ReplyKind};
+use crate::model::{Message, Model, ToolSpec};
+use crate::protocol::{Chats, Event, Guest, ReplyKind, Verdict};
 use crate::store::Tx;
 use crate::tools::{self, Services};
+use crate::{lock, text};
+
+const MAX_CRASHES: u32 = 3;
+/// The longest that a run waits for another which may be about to crash.
+const TRIAL_WAIT: Duration = Duration::from_secs(60);
 
 /// Without these notes, the model would take an old request for a part of the next one.
 const GAVE_UP: &str = "The work ended here unfinished. Take it up again only if the owner asks.";
 const STOPPED: &str = "The owner stopped the work here. Take it up again only if they ask.";
+const SET_ASIDE: &str =
+    "[A request that kept crashing Steward is left out here. It may be half done.]";
+const OTHER_AUDIENCE: &str =
+    "What this chat may use has changed, so I start afresh. Please ask again.";
 
 pub struct Agent {
     pub model: Model,
+    /// The owner's.
     pub services: Arc<Services>,
-    tools: Vec<ToolSpec>,
-    budget: Budget,
+    pub budget: Budget,
     pub timezone: Zone,
+    /// Changes whenever a request comes in, so that a run which waits can look again.
+    pub news: watch::Sender<()>,
+    chats: Option<Arc<dyn Chats>>,
+    guests: Mutex<HashMap<i64, Arc<Services>>>,
+    tools: Vec<ToolSpec>,
+    /// Runs that are one crash from being set aside go one at a time, so that the right one is.
+    on_trial: tokio::sync::Mutex<()>,
 }
 
 impl Agent {
-    pub fn new(model: Model, services: Arc<Services>, budget: Budget, timezone: Zone) -> Self {
-        Self { model, services, tools: tools::core_specs(), budget, timezone }
+    pub fn new(
+        model: Model,
+        services: Services,
+        chats: Option<Arc<dyn Chats>>,
+        budget: Budget,
+        timezone: Zone,
+    ) -> Self {
+        let (services, tools) = (services.into(), tools::core_specs());
+        let (news, guests, on_trial) = <_>::default();
+        Self { model, services, budget, timezone, news, chats, guests, tools, on_trial }
+    }
+
+    fn chats_of(&self, conversation: &str) -> Option<&dyn Chats> {
+        self.chats.as_deref().filter(|chats| chats.serves(conversation))
+    }
+
+    pub fn guest_in(&self, conversation: &str) -> Option<Guest> {
+        self.chats_of(conversation)?.guest_in(conversation)
+    }
+
+    pub fn services_for(&self, guest: Option<&Guest>) -> Result<Arc<Services>> {
+        let Some(guest) = guest else { return Ok(self.services.clone()) };
+        let mut guests = lock(&self.guests);
+        if let Some(services) = guests.get(&guest.id) {
+            return Ok(services.clone());
+        }
+        Ok(guests.entry(guest.id).or_insert(self.services.for_guest(guest)?.into()).clone())
     }
 
     /// Ends with a reply in the outbox. On an error, the messages are still waiting.
     pub async fn run(&self, conversation: &str) -> Result<()> {
-        if let Some(target) = self.services.store.tx(|tx| tx.waiting_undo(conversation))? {
+        let (store, guest) = (&self.services.store, self.guest_in(conversation));
+        let (crashes, undo, is_waiting) = store.tx(|tx| {
+            self.meet_audience(tx, conversation, guest.as_ref())?;
+            Ok((
+                tx.crashes_in(conversation)?,
+                tx.waiting_undo(conversation)?,
+                tx.has_unanswered(conversation)?,
+            ))
+        })?;
+        if !is_waiting {
+            return Ok(());
+        }
+        if crashes >= MAX_CRASHES {
+            self.settled(conversation).await;
+            return store.tx(|tx| {
+                self.set_aside(tx, conversation, "I crashed three times while working on it")
+            });
+        }
+        let _alone = match crashes + 1 == MAX_CRASHES {
+            true => tokio::time::timeout(TRIAL_WAIT, self.on_trial.lock()).await.ok(),
+            false => None,
+        };
+        if let Some(target) = undo {
             return self.undo(conversation, target).await;
         }
-        let Err(error) = Run::load(self, conversation)?.until_answered().await else {
+        let Err(error) = Run::load(self, conversation, guest)?.until_answered().await else {
             return Ok(());
         };
-        let why = error.downcast::<run::Halt>()?.to_string();
-        self.services.store.tx(|tx| self.give_up(tx, conversation, &why))
+        match error.downcast()? {
+            Halt::Overtaken => store.tx(|tx| self.end_unfinished(tx, conversation, None)),
+            halt => store.tx(|tx| self.give_up(tx, conversation, &halt.to_string())),
+        }
+    }
+
+    /// What was read under an earlier grant must not outlast it.
+    fn meet_audience(&self, tx: &Tx, conversation: &str, guest: Option<&Guest>) -> Result<()> {
+        tx.open_conversation(conversation)?;
+        let granted =
+            guest.map(|guest| serde_json::to_string(&(&guest.folders, guest.sees_memory)));
+        if !tx.set_audience(conversation, &granted.transpose()?.unwrap_or_default())?
+            || guest.is_none()
+        {
+            return Ok(());
+        }
+        if tx.current_run(conversation)?.is_some() {
+            self.give_up(tx, conversation, OTHER_AUDIENCE)?;
+        }
+        tx.reset(conversation)
     }
 
     /// Ends the run with `why` as its reply. Messages that it has not seen go on waiting.
     pub fn give_up(&self, tx: &Tx, conversation: &str, why: &str) -> Result<()> {
+        self.end_unfinished(tx, conversation, Some(why))
+    }
+
+    fn end_unfinished(&self, tx: &Tx, conversation: &str, why: Option<&str>) -> Result<()> {
         Transcript::load(tx, conversation)?.end_early(tx, GAVE_UP)?;
-        tx.enqueue(conversation, Event::reply(ReplyKind::Failure, why))?;
+        why.map(|why| tx.enqueue(conversation, Event::reply(ReplyKind::Failure, why)))
+            .transpose()?;
+        receipt::end_run(tx, conversation)
+    }
+
+    /// Ends the run without reading any of it again, and keeps it from all later requests.
+    pub fn set_aside(&self, tx: &Tx, conversation: &str, why: &str) -> Result<()> {
+        if let Some(run) = tx.current_run(conversation)? {
+            tx.set_aside(conversation, run)?;
+        }
+        for open in tx.open_questions(conversation)? {
+            tx.settle(&open, Verdict::Withdrawn)?;
+        }
+        tx.append(conversation, &Message::note(SET_ASIDE.into()))?;
+        let quoted = |start: &String| format!("\"{}\"", short_request(start));
+        let requests: Vec<_> = tx.drop_current_messages(conversation)?.iter().map(quoted).collect();
+        let report = format!(
+            "I set aside {}, because {why}. It may be half done, and I will not try it again by myself.",
+            text::list(&requests, 10, " and ")
+        );
+        tracing::error!("{conversation}: a request was set aside, because {why}");
+        tx.enqueue(conversation, Event::reply(ReplyKind::Failure, report))?;
         receipt::end_run(tx, conversation)
     }
 
@@ -66,8 +179,14 @@ impl Agent {
     pub fn abandon(&self, tx: &Tx, conversation: &str) -> Result<()> {
         let mut transcript = Transcript::load(tx, conversation)?;
         transcript.close_open_calls(tx)?;
-        transcript.take_new_messages(tx, self.timezone)?;
+        while let Some(waiting) = tx.next_new_message(conversation)? {
+            transcript.take(tx, &waiting, None, self.timezone)?;
+        }
         transcript.end_early(tx, STOPPED)?;
         receipt::end_run(tx, conversation)
     }
+}
+
+fn short_request(start: &str) -> String {
+    text::shorten(&text::one_line(start), 60).into()
 }

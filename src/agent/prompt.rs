@@ -1,14 +1,14 @@
 //! The system prompt, and how a message from the owner is put to the model.
 
 use anyhow::Result;
-use chrono::{DateTime, Utc};
 
+use super::intake::Saved;
 use crate::config::{Access, Zone};
 use crate::gate::outside;
 use crate::model::Message;
-use crate::protocol::Incoming;
+use crate::protocol::{Guest, Quote};
 use crate::secrets::placeholder;
-use crate::store::Tx;
+use crate::store::{Tx, Waiting};
 use crate::tools::Services;
 
 const RULES: &str = "\
@@ -25,10 +25,10 @@ const RULES: &str = "\
 - /workspace: your own, for scratch work and scripts";
 
 /// Byte for byte the same for as long as `standing` and the list of secrets are, so that providers can cache it.
-pub fn system(standing: &str, services: &Services) -> String {
+pub fn system(standing: &str, services: &Services, guest: Option<&Guest>) -> String {
     let mut prompt = format!("{standing}\n\n{RULES}");
     let mut mapped = services.folders.mapped().peekable();
-    if mapped.peek().is_none() {
+    if mapped.peek().is_none() && guest.is_none() {
         prompt += "\n- The owner has mapped none of their own yet; Steward's README tells how.";
     }
     for root in mapped {
@@ -38,6 +38,18 @@ pub fn system(standing: &str, services: &Services) -> String {
             "writable; they can /undo your changes"
         };
         prompt += &format!("\n- {}: the owner's, {access}", root.name);
+    }
+    if let Some(guest) = guest {
+        prompt += &match &guest.name {
+            Some(name) => format!(
+                "\n\n# This chat\nIt is with {name}, a guest of the person who runs you, your host. \"The owner\" \
+                 above means {name}, but it is your host who is asked for a yes."
+            ),
+            None => "\n\n# This chat\nIt is a group that others read, so you have none of the owner's memory or \
+                     folders here. /help groups tells the owner how to change that."
+                .into(),
+        };
+        return prompt.trim_start().into();
     }
     let secrets = services.net.secrets.all();
     if !secrets.is_empty() {
@@ -56,21 +68,58 @@ pub fn system(standing: &str, services: &Services) -> String {
 pub fn user_message(
     tx: &Tx,
     conversation: &str,
-    incoming: Incoming,
-    at: DateTime<Utc>,
+    Waiting { at, incoming, .. }: &Waiting,
+    saved: Option<Saved>,
     zone: Zone,
 ) -> Result<Message> {
     outside::note_owner_urls(tx, conversation, &incoming.text)?;
-    let mut context =
-        format!("[{} {}]", at.with_timezone(&zone.0).format("%a %Y-%m-%d %H:%M"), zone.0);
-    if let Some(kind) = incoming.unreadable {
-        context += &format!("\n[It came with an attachment that you cannot see: {kind}.]");
+    let fence = |source, text| outside::fence(tx, conversation, source, text);
+    let mut lines =
+        vec![format!("[{} {}]", at.with_timezone(&zone.0).format("%a %Y-%m-%d %H:%M"), zone.0)];
+    let mut images = Vec::new();
+    lines.extend(
+        incoming.is_edit.then(|| "[An earlier message was edited, and now reads as below.]".into()),
+    );
+    lines.extend(
+        incoming
+            .location
+            .map(|[north, east]| format!("[A location: latitude {north}, longitude {east}.]")),
+    );
+    lines.extend(
+        incoming
+            .unreadable
+            .iter()
+            .map(|kind| format!("[It came with an attachment that you cannot see: {kind}.]")),
+    );
+    match saved {
+        Some(Saved { path, bytes, image }) => {
+            // Neither its name nor what an image shows need be the owner's own words.
+            tx.mark(conversation)?;
+            lines.push(format!(
+                "[Attached, and saved as {path} ({bytes} bytes). It is outside text.]"
+            ));
+            match image {
+                Some(Ok(image)) => images.push(image),
+                Some(Err(why)) => lines.push(format!("[You cannot see it as it is: {why:#}.]")),
+                None => {}
+            }
+        }
+        None => lines.extend(
+            incoming
+                .attachment
+                .as_ref()
+                .map(|_| "[A file was attached, but did not arrive.]".into()),
+        ),
     }
-    if let Some(forwarded) = incoming.forwarded {
-        context += &format!(
-            "\n{}",
-            outside::fence(tx, conversation, "forwarded by the owner", &forwarded)?
-        );
+    match &incoming.quote {
+        Some(Quote { text, is_own: true }) => {
+            lines.push(format!("[In reply to their own words: {text:?}]"))
+        }
+        Some(Quote { text, .. }) => lines.push(fence("the message that this replies to", text)?),
+        None => {}
     }
-    Ok(Message::User { context, words: incoming.text })
+    if let Some(forwarded) = &incoming.forwarded {
+        lines.push(fence("forwarded by the owner", forwarded)?);
+    }
+    Ok(Message::User { context: lines.join("\n"), words: incoming.text.clone(), images })
 }

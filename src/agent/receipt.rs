@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use url::Url;
 
+use super::budget::offers_of;
 use crate::gate::is_send;
 use crate::net::site_name;
 use crate::protocol::Event;
@@ -18,6 +19,7 @@ const MOST_LISTED: usize = 5;
 pub fn end_run(tx: &Tx, conversation: &str) -> Result<()> {
     let Some(run) = tx.current_run(conversation)? else { return Ok(()) };
     tx.end_run(run)?;
+    tx.withdraw_questions(&offers_of(run))?;
     let (files, deeds) = (files_changed(tx, run)?, tx.deeds_of(run)?);
     tx.move_changes(run, List::Withheld, Some(List::Declined))?;
     let mut others = tally(deeds.iter().filter_map(other_change));

@@ -1,128 +1,159 @@
 //! The loop: ask the model, run its calls, and go on until it answers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 
+use super::asking::Setbacks;
 use super::transcript::{OpenCall, Transcript, earlier_effect};
-use super::{Agent, prompt, receipt};
+use super::{Agent, prompt, receipt, short_request};
 use crate::gate::{Origin, RunState, outside};
-use crate::model::{Completion, ErrorKind, Message, ModelError, Prompt, Usage};
-use crate::protocol::{Event, ReplyKind, Verdict};
-use crate::store::{Store, Tx};
+use crate::model::{BYTES_PER_TOKEN, Completion, Message, ModelError};
+use crate::protocol::{Event, Guest, ReplyKind, Verdict};
+use crate::store::{self, Store, Tx};
 use crate::text;
-use crate::tools::{self, Context, Output};
+use crate::tools::{self, Context, Output, Services};
 
 const MAX_SAME_FAILURES: u32 = 3;
 /// Text beside a call is mostly "let me look". Past this length it is part of the answer.
 const LONGEST_ASIDE: usize = 280;
 const OVERTAKEN: &str =
     "Not run: a new message from the owner came first. Read it, and call again if that still fits.";
+const UNSEEN: &str = "The model could not take an image here, so it has not seen any sent so far. \
+    /model switches to one that can.";
+const DISK_RETRY: Duration = Duration::from_secs(3);
+/// One result takes at most this part of the model's window.
+const RESULTS_PER_WINDOW: usize = 6;
 
 /// Why a run ends with no answer, in words for the owner.
 #[derive(Debug, thiserror::Error)]
 pub enum Halt {
     #[error("I stopped, because the same {0} call failed three times in a row.")]
     SameFailure(String),
-    #[error("I stopped at the limit of {0} steps for one request. Say \"go on\" to continue.")]
-    Steps(u32),
-    #[error("Today's budget of {0} tokens (budget.daily_tokens) is spent. It renews at midnight.")]
-    Budget(u64),
+    #[error("I have left it there, at {0}.")]
+    Budget(String),
+    /// The owner was offered to go on, and wrote something else. That gets the reply.
+    #[error("overtaken")]
+    Overtaken,
     #[error("I cannot read my instructions: {0:#}")]
     Instructions(anyhow::Error),
     #[error("{0}")]
     Model(ModelError),
+    #[error(
+        "This does not fit in the model's window, even with the conversation shortened. Send less \
+         at a time, or give the model's server a larger context.\n{0}"
+    )]
+    TooLong(ModelError),
+    #[error(
+        "The conversation is too long for the model, and summarising it failed. Nothing is lost: \
+         try again, or /reset.\n{0}"
+    )]
+    NoSummary(ModelError),
 }
 
 /// One stretch of work, from waiting messages to their answer.
 pub struct Run<'a> {
-    agent: &'a Agent,
-    store: &'a Store,
-    conversation: &'a str,
-    transcript: Transcript<'a>,
-    state: Arc<RunState>,
-    system: String,
+    pub agent: &'a Agent,
+    pub store: &'a Store,
+    /// The owner's, or a guest's.
+    pub services: Arc<Services>,
+    pub conversation: &'a str,
+    pub transcript: Transcript<'a>,
+    pub state: Arc<RunState>,
+    pub system: String,
+    pub setbacks: Setbacks,
+    /// What the model said beside its latest calls, while that is unsent and they all went well.
+    pub aside: Option<String>,
     /// The latest call, as name and arguments, and how often in a row it has failed.
     failing: ((String, String), u32),
-    /// What the model said beside its latest calls, while that is unsent and they all went well.
-    aside: Option<String>,
 }
 
 impl<'a> Run<'a> {
-    pub fn load(agent: &'a Agent, conversation: &'a str) -> Result<Self> {
+    pub fn load(agent: &'a Agent, conversation: &'a str, guest: Option<Guest>) -> Result<Self> {
         let store = &agent.services.store;
-        let (transcript, id) = store.tx(|tx| {
-            let request = text::one_line(text::head(&tx.oldest_request(conversation)?, 400));
-            Ok((
-                Transcript::load(tx, conversation)?,
-                tx.begin_run(conversation, &text::shorten(&request, 60))?,
-            ))
+        // On record before anything is read, so that a crash while reading counts.
+        let id = store.tx(|tx| {
+            tx.begin_run(conversation, &short_request(&tx.oldest_request(conversation)?))
         })?;
-        let (state, (system, failing, aside)) = (Arc::new(RunState::new(id)), <_>::default());
-        Ok(Self { agent, store, conversation, transcript, state, system, failing, aside })
+        let (services, transcript) = (
+            agent.services_for(guest.as_ref())?,
+            store.tx(|tx| Transcript::load(tx, conversation))?,
+        );
+        let (state, (system, setbacks, aside, failing)) =
+            (RunState::new(id, guest).into(), <_>::default());
+        Ok(Self {
+            agent,
+            store,
+            services,
+            conversation,
+            transcript,
+            state,
+            system,
+            setbacks,
+            aside,
+            failing,
+        })
     }
 
     pub async fn until_answered(mut self) -> Result<()> {
-        let steps = self.agent.budget.steps;
         // After a crash, what the interrupted call changed is still being found out.
-        self.agent.services.undo.settled(self.state.id).await;
-        self.agent.services.undo.prepare();
-        self.answer_open_calls().await?;
-        for _ in 0..steps {
-            self.take_new_messages()?;
-            let completion = self.ask_the_model().await?;
-            let is_answer = completion.reply.calls.is_empty();
-            self.store.tx(|tx| self.record(tx, completion))?;
-            if is_answer {
+        self.services.undo.settled(self.state.id).await;
+        self.services.undo.prepare();
+        loop {
+            self.answer_open_calls().await?;
+            // A message sent mid-run joins here, and so steers the run.
+            if self.take_new_messages().await? || self.system.is_empty() {
+                self.read_instructions()?;
+                self.state.forget_refusals();
+                self.aside = None;
+            }
+            if !self.is_within_budget().await? {
+                continue;
+            }
+            let Some(completion) = self.ask_the_model().await? else { continue };
+            self.keep(|run, tx| run.record(tx, &completion)).await?;
+            if completion.reply.calls.is_empty() {
                 return Ok(());
             }
-            self.answer_open_calls().await?;
         }
-        bail!(Halt::Steps(steps))
     }
 
-    /// A message sent mid-run joins here, and so steers the run.
-    fn take_new_messages(&mut self) -> Result<()> {
-        let Self { agent, store, conversation, .. } = *self;
-        if store.tx(|tx| self.transcript.take_new_messages(tx, agent.timezone))?
-            || self.system.is_empty()
-        {
-            let standing = agent.services.memory.standing().map_err(Halt::Instructions)?;
-            let pinned = store
-                .tx(|tx| tx.pin_standing(conversation, &standing, &text::digest(&standing)))?;
-            self.system = prompt::system(&pinned, &agent.services);
-            self.state.forget_refusals();
-            self.aside = None;
-        }
+    pub fn read_instructions(&mut self) -> Result<()> {
+        let standing = self.services.memory.standing().map_err(Halt::Instructions)?;
+        let digest = text::digest(&standing);
+        let pinned = self.store.tx(|tx| tx.pin_standing(self.conversation, &standing, &digest))?;
+        self.system = prompt::system(&pinned, &self.services, self.state.guest.as_ref());
         Ok(())
     }
 
-    async fn ask_the_model(&mut self) -> Result<Completion> {
-        let Self { agent, store, conversation, .. } = *self;
-        let (today, limit) =
-            (agent.timezone.now().date_naive().to_string(), agent.budget.daily_tokens);
-        ensure!(store.tx(|tx| tx.tokens_used(&today))? < limit, Halt::Budget(limit));
-
-        let prompt = Prompt {
-            system: &self.system,
-            tools: &agent.tools,
-            history: &self.transcript.messages,
-        };
-        let (mut spent, show) =
-            (Usage::default(), |progress| store.show_progress(conversation, progress));
-        let result = agent.model.complete(&prompt, &mut spent, show).await;
-        store.tx(|tx| tx.add_usage(&today, conversation, spent))?;
-        // Some models give their answer beside a call, and then have nothing to add.
-        let is_empty = result.as_ref().is_err_and(|error| error.kind == ErrorKind::Empty);
-        if let Some(text) = self.aside.take().filter(|_| is_empty) {
-            store.tx(|tx| tx.enqueue(conversation, Event::reply(ReplyKind::Interim, text)))?;
+    /// Records what was paid for or cannot be done again, and waits for room on a full disk.
+    pub async fn keep(&mut self, record: impl Fn(&mut Self, &Tx) -> Result<()>) -> Result<()> {
+        let store = self.store;
+        let mut kept = store.tx(|tx| record(self, tx));
+        while let Some(error) = kept.as_ref().err().filter(|error| store::is_passing(error)) {
+            tracing::error!("{}: a step waits to be stored: {error:#}", self.conversation);
+            tokio::time::sleep(DISK_RETRY).await;
+            kept = store.tx(|tx| {
+                self.transcript = Transcript::load(tx, self.conversation)?;
+                record(self, tx)
+            });
         }
-        Ok(result.map_err(Halt::Model)?)
+        kept
     }
 
-    fn record(&mut self, tx: &Tx, Completion { reply, cut_off }: Completion) -> Result<()> {
-        let conversation = self.conversation;
-        outside::note_model_urls(tx, conversation, &reply)?;
+    fn record(&mut self, tx: &Tx, completion: &Completion) -> Result<()> {
+        let (conversation, Completion { reply, cut_off, saw_no_images, notices }) =
+            (self.conversation, completion);
+        tx.count_step(self.state.id)?;
+        outside::note_model_urls(tx, conversation, reply)?;
+        if *saw_no_images {
+            tx.leave_out_images(conversation)?;
+            self.transcript = Transcript::load(tx, conversation)?;
+        }
+        for notice in notices.iter().map(String::as_str).chain(saw_no_images.then_some(UNSEEN)) {
+            tx.notify(conversation, notice)?;
+        }
         if reply.calls.is_empty() {
             let cut = cut_off.map(|why| format!("\n\n({why})")).unwrap_or_default();
             tx.close_taken_messages(conversation)?;
@@ -133,27 +164,29 @@ impl<'a> Run<'a> {
         } else if !reply.text.trim().is_empty() {
             self.aside = Some(reply.text.clone());
         }
-        self.transcript.append(tx, Message::Assistant(reply))
+        self.transcript.append(tx, Message::Assistant(reply.clone()))
     }
 
     async fn answer_open_calls(&mut self) -> Result<()> {
         while let Some(open) = self.transcript.open_call() {
-            let output = self.call(&open).await?;
+            let settled = self.store.tx(|tx| self.settled_without_running(tx, &open.step))?;
+            let has_run = settled.is_none();
+            let output = self.call(&open, settled).await?;
             let OpenCall { step, call } = open;
             let this_call = (call.name, call.arguments);
             let earlier = if self.failing.0 == this_call { self.failing.1 } else { 0 };
             self.failing = (this_call, if output.failed { earlier + 1 } else { 0 });
             self.aside.take_if(|_| output.failed);
-            self.store.tx(|tx| {
+            self.keep(|run, tx| {
                 tx.record_outcome(&step, output.outcome())?;
-                self.transcript.add_result(tx, call.id, output)?;
+                run.transcript.add_result(tx, call.id.clone(), &output)?;
+                has_run.then(|| tx.forget_crashes(run.state.id)).transpose()?;
                 // The owner is away, and the rest of this step would only ask again.
-                let has_expired = tx
-                    .questions_of_step(&step)?
-                    .iter()
-                    .any(|asked| asked.verdict == Some(Verdict::Expired));
-                if has_expired { self.transcript.close_open_calls(tx) } else { Ok(()) }
-            })?;
+                let asked = tx.questions_of_step(&step)?;
+                let has_expired = asked.iter().any(|asked| asked.verdict == Some(Verdict::Expired));
+                if has_expired { run.transcript.close_open_calls(tx) } else { Ok(()) }
+            })
+            .await?;
             if let ((name, _), MAX_SAME_FAILURES) = &self.failing {
                 bail!(Halt::SameFailure(text::shorten(name, 64).into()));
             }
@@ -161,19 +194,30 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    async fn call(&self, OpenCall { step, call }: &OpenCall) -> Result<Output> {
-        let settled = self.store.tx(|tx| {
-            // The model chose this call before the owner's latest word, which may be "wait".
-            let is_overtaken =
-                tx.has_new_messages(self.conversation)? && tx.questions_of_step(step)?.is_empty();
-            Ok(earlier_effect(tx, step)?.or(is_overtaken.then(|| Output::note(OVERTAKEN))))
-        })?;
+    fn settled_without_running(&self, tx: &Tx, step: &str) -> Result<Option<Output>> {
+        // The model chose this call before the owner's latest word, which may be "wait".
+        let is_overtaken =
+            tx.has_new_messages(self.conversation)? && tx.questions_of_step(step)?.is_empty();
+        Ok(earlier_effect(tx, step)?.or(is_overtaken.then(|| Output::note(OVERTAKEN))))
+    }
+
+    async fn call(
+        &self,
+        OpenCall { step, call }: &OpenCall,
+        settled: Option<Output>,
+    ) -> Result<Output> {
         let origin = Origin::new(self.conversation, step.clone(), self.state.clone());
-        let context = Context::new(self.agent.services.clone(), origin);
-        match settled {
+        let context = Context::new(self.services.clone(), origin);
+        let mut output = match settled {
             // A crash may have kept the call from offering what was taken back.
-            Some(output) => context.offer_withheld(output).await,
-            None => Ok(Output::of(tools::call(&call.name, &call.arguments, &context).await)),
+            Some(output) => context.offer_withheld(output).await?,
+            None => Output::of(tools::call(&call.name, &call.arguments, &context).await),
+        };
+        let most = self.agent.model.window() / RESULTS_PER_WINDOW * BYTES_PER_TOKEN;
+        if let Some((_, text)) = output.outside.as_mut().filter(|(_, text)| text.len() > most) {
+            *text = text::shorten_middle(text, most).into();
+            output.note += "\nThe middle is left out to fit your window. Ask for less at a time.";
         }
+        Ok(output)
     }
 }

@@ -3,11 +3,12 @@
 
 use anyhow::Result;
 
+use super::intake::Saved;
 use super::prompt;
 use crate::config::Zone;
 use crate::gate::outside;
 use crate::model::{Message, ToolCall};
-use crate::store::{Outcome, Tx};
+use crate::store::{Outcome, Tx, Waiting};
 use crate::tools::Output;
 
 const INTERRUPTED: &str = "Not run: interrupted.";
@@ -19,8 +20,8 @@ const OUTCOME_UNKNOWN: &str = "Outcome unknown: this was interrupted after it ha
 pub struct Transcript<'a> {
     conversation: &'a str,
     pub messages: Vec<Message>,
-    /// The place and the stored id of the model's latest message.
-    last_reply: Option<(usize, i64)>,
+    /// The stored id of each message.
+    pub ids: Vec<i64>,
 }
 
 pub struct OpenCall {
@@ -31,52 +32,51 @@ pub struct OpenCall {
 impl<'a> Transcript<'a> {
     pub fn load(tx: &Tx, conversation: &'a str) -> Result<Self> {
         tx.open_conversation(conversation)?;
-        let mut transcript = Self { conversation, messages: Vec::new(), last_reply: None };
-        for (id, message) in tx.transcript(conversation)? {
-            transcript.keep(id, message);
-        }
-        Ok(transcript)
+        let (ids, messages) = tx.transcript(conversation)?.into_iter().unzip();
+        Ok(Self { conversation, messages, ids })
     }
 
     /// If the transaction then fails, this transcript must be dropped.
     pub fn append(&mut self, tx: &Tx, message: Message) -> Result<()> {
-        self.keep(tx.append(self.conversation, &message)?, message);
+        self.ids.push(tx.append(self.conversation, &message)?);
+        self.messages.push(message);
         Ok(())
     }
 
-    fn keep(&mut self, id: i64, message: Message) {
-        if matches!(message, Message::Assistant(_)) {
-            self.last_reply = Some((self.messages.len(), id));
-        }
-        self.messages.push(message);
+    pub fn last_id(&self) -> i64 {
+        self.ids.last().copied().unwrap_or_default()
     }
 
     /// The first call that has no result. Results follow their calls in order.
     pub fn open_call(&self) -> Option<OpenCall> {
-        let (place, id) = self.last_reply?;
+        let place =
+            self.messages.iter().rposition(|message| !matches!(message, Message::Tool { .. }))?;
         let Message::Assistant(reply) = &self.messages[place] else { return None };
         let answered = self.messages.len() - place - 1;
         Some(OpenCall {
-            step: format!("{id}.{answered}"),
+            step: format!("{}.{answered}", self.ids[place]),
             call: reply.calls.get(answered)?.clone(),
         })
     }
 
-    /// Returns whether there were any.
-    pub fn take_new_messages(&mut self, tx: &Tx, zone: Zone) -> Result<bool> {
-        let before = self.messages.len();
-        for (at, incoming) in tx.take_new_messages(self.conversation)? {
-            self.append(tx, prompt::user_message(tx, self.conversation, incoming, at, zone)?)?;
-        }
-        Ok(self.messages.len() > before)
+    pub fn take(
+        &mut self,
+        tx: &Tx,
+        waiting: &Waiting,
+        saved: Option<Saved>,
+        zone: Zone,
+    ) -> Result<()> {
+        tx.note_taken(waiting)?;
+        self.append(tx, prompt::user_message(tx, self.conversation, waiting, saved, zone)?)
     }
 
-    pub fn add_result(&mut self, tx: &Tx, call_id: String, output: Output) -> Result<()> {
+    pub fn add_result(&mut self, tx: &Tx, call_id: String, output: &Output) -> Result<()> {
         let fence =
-            |(source, text): (_, String)| outside::fence(tx, self.conversation, source, &text);
+            |(source, text): &(&str, String)| outside::fence(tx, self.conversation, source, text);
         // Empty text says nothing, so it needs no fence and leaves the conversation unmarked.
         let fenced = output
             .outside
+            .as_ref()
             .filter(|(_, text)| !text.is_empty())
             .map(fence)
             .transpose()?
@@ -86,7 +86,12 @@ impl<'a> Transcript<'a> {
             tx.abandon_parts_of(&step)?;
         }
         let text = format!("{fenced}\n{}", output.note.trim()).trim().to_owned();
-        self.append(tx, Message::Tool { call_id, text })
+        // An image can hold words as well as any page.
+        output.image.is_some().then(|| tx.mark(self.conversation)).transpose()?;
+        self.append(
+            tx,
+            Message::Tool { call_id, text, images: Vec::from_iter(output.image.clone()) },
+        )
     }
 
     /// Providers refuse a history in which a call has no result.
@@ -94,7 +99,7 @@ impl<'a> Transcript<'a> {
         while let Some(OpenCall { step, call }) = self.open_call() {
             tx.record_outcome(&step, Outcome::Unknown)?;
             let result = earlier_effect(tx, &step)?.unwrap_or_else(|| Output::failure(INTERRUPTED));
-            self.add_result(tx, call.id, result)?;
+            self.add_result(tx, call.id, &result)?;
         }
         Ok(())
     }
@@ -107,7 +112,7 @@ impl<'a> Transcript<'a> {
     }
 
     pub fn add_note(&mut self, tx: &Tx, note: &str) -> Result<()> {
-        self.append(tx, Message::User { context: format!("[{note}]"), words: String::new() })
+        self.append(tx, Message::note(format!("[{note}]")))
     }
 }
 

@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 
 use super::transcript::Transcript;
 use super::{Agent, receipt};
-use crate::protocol::{Event, ReplyKind};
 use crate::store::{List, RunId};
 use crate::text::{self, reveal_invisible};
 
@@ -44,7 +43,7 @@ impl Agent {
             }
             tx.end_run(run)?;
             tx.close_taken_messages(conversation)?;
-            tx.enqueue(conversation, Event::reply(ReplyKind::Notice, text)).map(drop)
+            tx.notify(conversation, text)
         })
     }
 }

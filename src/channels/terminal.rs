@@ -107,7 +107,7 @@ async fn serve(client: &mut Connection, gateway: &Gateway, health: HealthSource)
             client.send(&FromCore::Idle { requests: 0 }).await
         }
         Some(ToCore::Undoable) => {
-            client.send(&FromCore::Undoable(gateway.store().tx(undoable)?)).await
+            client.send(&FromCore::Undoable(gateway.store().tx(|tx| undoable(tx, None))?)).await
         }
         Some(ToCore::Join { name }) => {
             let conversation = format!("terminal:{name}");

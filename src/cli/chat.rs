@@ -13,7 +13,9 @@ use super::client::Client;
 use super::screen::{Screen, aside};
 use crate::channels::terminal::{FromCore, ONE_OFF, ToCore};
 use crate::config::Home;
-use crate::protocol::{Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, Request};
+use crate::protocol::{
+    Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, Question, Request, holds_key,
+};
 use crate::text::random_id;
 
 struct Session {
@@ -42,7 +44,10 @@ pub async fn chat(home: &Home, conversation: String) -> Result<ExitCode> {
                     return Ok(ExitCode::SUCCESS);
                 }
                 Ok(line) => {
-                    if stdin().is_terminal() && session.editor.add_history_entry(&line)? {
+                    if stdin().is_terminal()
+                        && !holds_key(&line)
+                        && session.editor.add_history_entry(&line)?
+                    {
                         let _ = session.editor.append_history(&history);
                     }
                     session.send(typed(line)).await?;
@@ -146,24 +151,24 @@ impl Session {
             }
             self.screen.show(&event)?;
             if let Event::Question(question) = event {
-                let answer = self.read_answer(question.id);
+                let answer = self.read_answer(&question);
                 self.send(answer).await?;
             }
         }
     }
 
-    fn read_answer(&mut self, question: String) -> Request {
+    fn read_answer(&mut self, asked: &Question) -> Request {
+        let question = asked.id.clone();
         // A pipe cannot have seen the question, and could hold anyone's "yes".
         if !stdin().is_terminal() {
-            aside(
-                "No terminal to ask at, so the answer is no. A rule in policy.yaml can allow it.",
-            );
+            let cure = if asked.is_offer() { "" } else { " A rule in policy.yaml can allow it." };
+            aside(&format!("No terminal to ask at, so the answer is no.{cure}"));
             return Request::Answer { question, answer: Answer::No };
         }
         loop {
             return match self.read_line("yes or no> ") {
                 Ok(line) if line.trim().is_empty() => continue,
-                Ok(line) => match Answer::from_words(&line) {
+                Ok(line) => match Answer::from_words(&line, asked) {
                     Some(answer) => Request::Answer { question, answer },
                     None => match typed(line) {
                         // It would leave the question open, with no prompt to answer it at.

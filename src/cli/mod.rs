@@ -32,7 +32,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the service: Telegram, and /health over HTTP
+    /// Run the service: Telegram, and /health and /metrics over HTTP
     Serve,
     /// Talk in this terminal
     Chat {

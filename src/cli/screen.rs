@@ -73,7 +73,7 @@ impl Screen {
             ))?,
             Event::Reply { text, .. } => print(&format!("{text}\n"))?,
             Event::File { origin, .. } => print(&format!("File: {origin}\n"))?,
-            Event::Progress(_) | Event::Settled { .. } => {}
+            Event::Progress(_) | Event::Settled { .. } | Event::Erase { .. } => {}
         }
         Ok(())
     }

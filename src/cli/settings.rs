@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{print, print_json};
-use crate::config::{Access, FolderConfig, Home, Loaded, yaml};
+use crate::config::{Access, FolderConfig, Home, Loaded, ModelConfig, ModelSpec, Short, yaml};
 use crate::folders::Folders;
 use crate::gate::{LivePolicy, Ruling, Tier, parse_target};
 use crate::memory::Memory;
+use crate::model::Choices;
 use crate::tools::vocabulary;
 
 pub fn check(home: &Home) -> Result<ExitCode> {
@@ -28,23 +29,30 @@ pub fn check(home: &Home) -> Result<ExitCode> {
         .token
         .is_none()
         .then_some("Telegram is off, because TELEGRAM_BOT_TOKEN is not set.");
-    for note in config
-        .model
-        .missing()
-        .into_iter()
-        .chain(no_telegram)
-        .map(String::from)
-        .chain(folders.unwritable())
-    {
+    let models = line_up(home, &loaded)?;
+    let no_key =
+        |model: &ModelSpec| model.missing().map(|_| format!("The fallback {model} has no key."));
+    let notes = (models[0].missing().into_iter().chain(no_telegram).map(String::from))
+        .chain(models[1..].iter().filter_map(no_key))
+        .chain(folders.unwritable());
+    for note in notes {
         print(&format!("note: {note}\n"))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
+fn line_up(home: &Home, loaded: &Loaded) -> Result<Vec<ModelSpec>> {
+    let (servers, configured) = (loaded.servers.clone(), loaded.models.clone());
+    Choices { file: home.chat_model_file(), servers, configured }.line_up()
+}
+
 pub fn show(home: &Home, json: bool) -> Result<ExitCode> {
     let loaded = Loaded::from_home(home)?;
     let folders = Folders::find(home, &loaded)?;
+    let mut models = line_up(home, &loaded)?.into_iter().map(ModelConfig::from);
     let mut config = loaded.config;
+    config.model = models.next().unwrap_or_default();
+    config.model.fallbacks = models.map(Short).collect();
     let in_force = folders.mapped().map(|root| {
         (root.short_name().into(), FolderConfig { path: root.path.clone(), access: root.access })
     });

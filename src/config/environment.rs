@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::yaml::{self, Document, KeyPath, Value};
 
@@ -52,6 +52,18 @@ impl Environment {
         }
     }
 
+    /// The first of the variables that is set.
+    pub fn parse<T: TryFrom<String, Error = &'static str>>(
+        &self,
+        names: &[&str],
+    ) -> Result<Option<T>> {
+        let parse = |name: &&str| {
+            let parsed = T::try_from(self.get(name)?.to_owned());
+            Some(parsed.map_err(|why| anyhow!("environment variable {name}: {why}")))
+        };
+        names.iter().find_map(parse).transpose()
+    }
+
     /// On an error, `path` is left at the value that caused it.
     fn expand(&self, value: &mut Value, path: &mut KeyPath) -> Result<(), String> {
         let children: Vec<(String, &mut Value)> = match value {
@@ -96,7 +108,10 @@ impl Environment {
             (Some(Value::Sequence(_)), _) => {
                 yaml::parse_inline(&format!("[{}]", text.trim_matches(['[', ']'])))
             }
-            (Some(Value::Number(_)), _) | (_, Some(Value::Sequence(_))) => yaml::parse_inline(text),
+            (Some(Value::Number(_) | Value::Bool(_)), _) | (_, Some(Value::Sequence(_))) => {
+                yaml::parse_inline(text)
+            }
+            (Some(Value::Null), _) if text.starts_with('{') => yaml::parse_inline(text),
             _ => None,
         };
         parsed.unwrap_or_else(|| text.into())

@@ -64,6 +64,27 @@ impl Home {
         self.state().join("copies")
     }
 
+    /// The images that transcripts name.
+    pub fn images(&self) -> PathBuf {
+        self.state().join("images")
+    }
+
+    /// What the owner has chosen with `/model`.
+    pub fn chat_model_file(&self) -> PathBuf {
+        self.state().join("model.json")
+    }
+
+    /// The workspace and memory of a member or a group, laid out like a home of their own.
+    pub fn of_guest(&self, id: i64) -> Result<Self> {
+        let guest = Self(self.join(format!("guests/{id}")));
+        let create = || {
+            create_private(&[guest.join("memory"), guest.join("workspace")])?;
+            guest.create_files(&FIRST_FILES[2..5])
+        };
+        create().with_context(|| format!("cannot set up {}", guest.0.display()))?;
+        Ok(guest)
+    }
+
     pub fn state(&self) -> PathBuf {
         self.join("state")
     }
@@ -79,31 +100,34 @@ impl Home {
 
     pub fn create_missing(&self) -> Result<()> {
         let create = || -> std::io::Result<()> {
-            for private in [
+            create_private(&[
                 self.outgoing(),
                 self.secrets(),
                 self.copies(),
+                self.images(),
                 self.join("memory"),
                 self.join("workspace"),
-            ] {
-                DirBuilder::new().recursive(true).mode(0o700).create(private)?;
-            }
+            ])?;
             // Commands may run as another user than Steward, and read these.
             for shared in ["skills", "agents"] {
                 fs::create_dir_all(self.join(shared))?;
             }
-            for (name, content) in FIRST_FILES {
-                match File::options().write(true).create_new(true).mode(0o600).open(self.join(name))
-                {
-                    Ok(mut file) => file.write_all(content.as_bytes())?,
-                    Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                    Err(error) => return Err(error),
-                }
-            }
+            self.create_files(&FIRST_FILES)?;
             // The socket in there commands Steward, and a volume may have arrived open to all.
             fs::set_permissions(self.state(), std::os::unix::fs::PermissionsExt::from_mode(0o700))
         };
         create().with_context(|| format!("cannot set up the home at {}", self.0.display()))
+    }
+
+    fn create_files(&self, files: &[(&str, &str)]) -> std::io::Result<()> {
+        for (name, content) in files {
+            match File::options().write(true).create_new(true).mode(0o600).open(self.join(name)) {
+                Ok(mut file) => file.write_all(content.as_bytes())?,
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Held for as long as the file is open. `None` if another core has it.
@@ -117,6 +141,10 @@ impl Home {
             Err(TryLockError::Error(error)) => Err(error).with_context(cannot),
         }
     }
+}
+
+fn create_private(folders: &[PathBuf]) -> std::io::Result<()> {
+    folders.iter().try_for_each(|path| DirBuilder::new().recursive(true).mode(0o700).create(path))
 }
 
 /// Reads a file that the owner writes. A missing file is an empty one.

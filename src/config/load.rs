@@ -1,5 +1,6 @@
 //! Builds the settings in force from the file and the environment, and checks them.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -7,13 +8,18 @@ use bytesize::ByteSize;
 
 use super::environment::Environment;
 use super::yaml::{self, Document};
-use super::{Config, Home, ServiceUrl, UndoConfig, Zone};
+use super::{Config, Home, ModelConfig, ModelSpec, Provider, Servers, Short, UndoConfig, Zone};
 
-const BASE_URL_VARIABLES: [&str; 2] = ["OPENAI_BASE_URL", "OPENAI_API_BASE"];
+const MAX_FALLBACKS: usize = 8;
+const MAX_MEMBERS: usize = 100;
+const SANE_TIME: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(24);
 
 #[derive(Debug)]
 pub struct Loaded {
     pub config: Config,
+    /// The model, and then its fallbacks.
+    pub models: Vec<ModelSpec>,
+    pub servers: Servers,
     /// Lets later checks point at a line.
     pub source: Document,
 }
@@ -34,16 +40,10 @@ impl Loaded {
         environment.expand_references(&mut source)?;
         environment.apply_overrides(&mut source);
         environment.fill(&mut source, "telegram.token", "TELEGRAM_BOT_TOKEN");
-        for variable in BASE_URL_VARIABLES {
-            environment.fill(&mut source, "model.base_url", variable);
-        }
         // `TZ=:/etc/localtime` means the system's zone.
         if environment.get("TZ").is_some_and(|zone| !zone.trim_start_matches(':').starts_with('/'))
         {
             environment.fill(&mut source, "timezone", "TZ");
-        }
-        if openai_key_belongs_at(&source.decode::<Config>()?.model.base_url, &environment) {
-            environment.fill(&mut source, "model.api_key", "OPENAI_API_KEY");
         }
 
         let mut config: Config = source.decode()?;
@@ -51,29 +51,96 @@ impl Loaded {
             let system = iana_time_zone::get_timezone().ok();
             config.timezone = system.and_then(|name| Zone::try_from(name).ok()).unwrap_or_default();
         }
-        match out_of_range(&config) {
-            Some((key, rule)) => Err(source.error_at(&key.split('.').collect::<Vec<_>>(), rule)),
-            None => Ok(Self { config, source }),
+        if let Some((key, rule)) = out_of_range(&config) {
+            return Err(source.error_at(&key.split('.').collect::<Vec<_>>(), rule));
         }
+        let servers = servers(&environment)?;
+        let models = models(&config.model, &servers, &source)?;
+        Ok(Self { config, models, servers, source })
     }
 }
 
-/// `OPENAI_API_KEY` goes to the server that its sibling variable names, or to OpenAI; nowhere else.
-fn openai_key_belongs_at(url: &ServiceUrl, environment: &Environment) -> bool {
-    match BASE_URL_VARIABLES.iter().find_map(|variable| environment.get(variable)) {
-        Some(named) => ServiceUrl::try_from(named.to_owned()).is_ok_and(|named| named == *url),
-        None => url.is_openai(),
+/// A provider's key goes to the server that its sibling variable names, or to the provider.
+fn servers(environment: &Environment) -> Result<Servers> {
+    let mut servers = Servers {
+        openai: environment.parse(&["OPENAI_BASE_URL", "OPENAI_API_BASE"])?,
+        anthropic: environment.parse(&["ANTHROPIC_BASE_URL"])?,
+        local: environment.parse(&["STEWARD_LOCAL_MODEL_URL"])?,
+        keys: Vec::new(),
+    };
+    for (provider, variable) in
+        [(Provider::OpenAi, "OPENAI_API_KEY"), (Provider::Anthropic, "ANTHROPIC_API_KEY")]
+    {
+        let url = servers.url_of(provider);
+        servers.keys.extend(environment.parse(&[variable])?.map(|key| (url, key)));
     }
+    Ok(servers)
+}
+
+fn models(first: &ModelConfig, servers: &Servers, source: &Document) -> Result<Vec<ModelSpec>> {
+    let mut models = Vec::new();
+    for config in [first].into_iter().chain(first.fallbacks.iter().map(|Short(config)| config)) {
+        let mut path = vec!["model".to_owned()];
+        if let Some(number) = models.len().checked_sub(1) {
+            path.extend(["fallbacks".into(), number.to_string()]);
+        }
+        if let Some((key, rule)) = fault_of(config, !models.is_empty()) {
+            return Err(source.error_at(&[path, vec![key.into()]].concat(), rule));
+        }
+        let resolved = servers.resolve(config, models.first());
+        models.push(resolved.map_err(|why| source.error_at(&path, why))?);
+    }
+    Ok(models)
+}
+
+fn fault_of(model: &ModelConfig, is_fallback: bool) -> Option<(&'static str, &'static str)> {
+    let mut prices = model
+        .price
+        .iter()
+        .flat_map(|price| [price.input, price.output, price.cached.unwrap_or(0.0)]);
+    let rules = [
+        (
+            model.name.as_ref().is_none_or(|name| !name.trim().is_empty()),
+            "name",
+            "must not be empty",
+        ),
+        (SANE_TIME.contains(&model.timeout), "timeout", "must be from 1s to 24h"),
+        (
+            (4096..=10_000_000).contains(&model.window),
+            "window",
+            "must be from 4096 to 10000000 tokens",
+        ),
+        (prices.all(|price| (0.0..=1e4).contains(&price)), "price", "must be from 0 to 10000"),
+        (model.fallbacks.len() <= MAX_FALLBACKS, "fallbacks", "can name 8 models at most"),
+        (!is_fallback || model.fallbacks.is_empty(), "fallbacks", "a fallback has none of its own"),
+    ];
+    rules.into_iter().find(|(holds, ..)| !holds).map(|(_, key, rule)| (key, rule))
 }
 
 fn out_of_range(config: &Config) -> Option<(&'static str, &'static str)> {
-    let Config { model, sandbox, budget, telegram, undo, .. } = config;
-    let sane_time = Duration::from_secs(1)..=Duration::from_hours(24);
+    let Config { sandbox, budget, telegram, undo, http, .. } = config;
+    let members: Vec<_> = telegram.members.iter().map(|Short(member)| member.id).collect();
+    let is_listed_twice =
+        |id| members.iter().chain(&telegram.owners).filter(|other| *other == id).count() > 1;
     let is_bot_token =
         |token: &str| token.split_once(':').is_some_and(|(id, _)| id.parse::<u64>().is_ok());
     let rules = [
-        (!model.name.trim().is_empty(), "model.name", "must not be empty"),
-        (sane_time.contains(&model.timeout), "model.timeout", "must be from 1s to 24h"),
+        (members.len() <= MAX_MEMBERS, "telegram.members", "can name 100 people at most"),
+        (
+            members.len() > MAX_MEMBERS || !members.iter().any(is_listed_twice),
+            "telegram.members",
+            "names someone twice, or an owner",
+        ),
+        (
+            telegram.groups.iter().all(|id| *id < 0),
+            "telegram.groups",
+            "a group's id starts with a minus; /start in the group shows it",
+        ),
+        (
+            http.token.as_ref().is_none_or(|token| token.expose().len() >= 16),
+            "http.token",
+            "must be at least 16 characters long",
+        ),
         (
             telegram.token.as_ref().is_none_or(|token| is_bot_token(token.expose())),
             "telegram.token",
@@ -81,8 +148,8 @@ fn out_of_range(config: &Config) -> Option<(&'static str, &'static str)> {
         ),
         (!sandbox.image.trim().is_empty(), "sandbox.image", "must not be empty"),
         (sandbox.warm <= 16, "sandbox.warm", "must be from 0 to 16"),
-        (sane_time.contains(&sandbox.timeout), "sandbox.timeout", "must be from 1s to 24h"),
-        (sane_time.contains(&sandbox.max_timeout), "sandbox.max_timeout", "must be from 1s to 24h"),
+        (SANE_TIME.contains(&sandbox.timeout), "sandbox.timeout", "must be from 1s to 24h"),
+        (SANE_TIME.contains(&sandbox.max_timeout), "sandbox.max_timeout", "must be from 1s to 24h"),
         (sandbox.timeout <= sandbox.max_timeout, "sandbox.timeout", "is above sandbox.max_timeout"),
         (
             (ByteSize::mib(32)..=ByteSize::tib(1)).contains(&sandbox.memory),
@@ -96,6 +163,7 @@ fn out_of_range(config: &Config) -> Option<(&'static str, &'static str)> {
             "must be from 16 to 100000",
         ),
         ((1..=1000).contains(&budget.steps), "budget.steps", "must be from 1 to 1000"),
+        (budget.run_tokens > 0, "budget.run_tokens", "must be above 0"),
         (budget.daily_tokens > 0, "budget.daily_tokens", "must be above 0"),
         (budget.outward_writes <= 100_000, "budget.outward_writes", "must be from 0 to 100000"),
         (
@@ -111,9 +179,9 @@ fn out_of_range(config: &Config) -> Option<(&'static str, &'static str)> {
 mod tests {
     use super::*;
 
-    fn load(text: &str, variables: &[(&str, &str)]) -> Result<Config> {
+    fn load(text: &str, variables: &[(&str, &str)]) -> Result<Loaded> {
         let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-        Ok(Loaded::new(Document::parse("config.yaml".as_ref(), text.into())?, variables)?.config)
+        Loaded::new(Document::parse("config.yaml".as_ref(), text.into())?, variables)
     }
 
     #[test]
@@ -143,6 +211,23 @@ mod tests {
             ),
             ("model:\n\tname: x", "line 2 is indented with a tab"),
             ("timezone:\u{a0}UTC\nmodel: {}", "line 1 has a non-breaking space"),
+            (
+                "model:\n  fallbacks:\n  - a\n  - {nmae: b}",
+                ":4: model.fallbacks.1.nmae: unknown key; did you mean `name`?",
+            ),
+            (
+                "model:\n  fallbacks:\n  - window: 8",
+                ":3: model.fallbacks.0.window: must be from 4096",
+            ),
+            (
+                "telegram:\n  members: ['@sam']",
+                ":2: telegram.members.0: expected a numeric user id",
+            ),
+            (
+                "telegram:\n  owners: [1]\n  members: [{id: 1}]",
+                ":3: telegram.members: names someone twice",
+            ),
+            ("telegram: {groups: [100]}", "starts with a minus"),
             ("timezone: Mars/Olympus", ":1: timezone: expected a time zone"),
             ("model: {base_url: 'localhost:11434'}", "expected a URL that starts with http"),
         ] {
@@ -172,12 +257,20 @@ mod tests {
             ("STEWARD_MODEL__NAME", "4.10"),
             ("STEWARD_TELEGRAM__OWNERS", "1, 2"),
             ("STEWARD_SANDBOX__IMAGE", ""),
+            ("STEWARD_MODEL__VISION", "false"),
+            ("STEWARD_MODEL__PRICE", "{input: 1, output: 2.5}"),
+            ("STEWARD_MODEL__FALLBACKS", "a,qwen3:8b"),
+            ("STEWARD_TELEGRAM__MEMBERS", "3"),
             ("STEPS", "7"),
             ("TZ", "asia/tokyo"),
         ];
-        let config =
-            load("model: {name: other}\nsandbox:\nbudget:\n  steps: ${STEPS}", &variables).unwrap();
-        assert_eq!(config.model.name, "4.10");
+        let config = load("model: {name: other}\nsandbox:\nbudget:\n  steps: ${STEPS}", &variables)
+            .unwrap()
+            .config;
+        assert_eq!(config.model.name.unwrap(), "4.10");
+        assert!(!config.model.vision && config.model.price.unwrap().output == 2.5);
+        assert_eq!(config.model.fallbacks[1].0.name.as_deref(), Some("qwen3:8b"));
+        assert_eq!(config.telegram.members[0].0.id, 3);
         assert_eq!(config.telegram.owners, [1, 2]);
         assert_eq!(config.sandbox.image, "steward-sandbox");
         assert_eq!(config.budget.steps, 7);
@@ -192,11 +285,65 @@ mod tests {
         let key = ("OPENAI_API_KEY", "sk-1\n");
         let paired = ("OPENAI_BASE_URL", "https://other.example/v1/");
         let other = "model: {base_url: 'https://other.example/v1'}";
-        let sent = |text, variables: &[_]| load(text, variables).unwrap().model.api_key.is_some();
+        let sent = |text, variables: &[_]| load(text, variables).unwrap().models[0].key.is_some();
         assert!(sent("", &[key]));
         assert!(sent("", &[key, paired]));
         assert!(sent(other, &[key, paired]));
         assert!(!sent(other, &[key]));
         assert!(!sent("model: {base_url: 'https://api.openai.com/v1'}", &[key, paired]));
+    }
+
+    #[test]
+    fn the_keys_that_are_set_choose_the_server_the_api_and_the_model() {
+        let (openai, anthropic) = (("OPENAI_API_KEY", "o"), ("ANTHROPIC_API_KEY", "a"));
+        let (own, local) =
+            (("OPENAI_BASE_URL", "http://own"), ("STEWARD_LOCAL_MODEL_URL", "http://local"));
+        for (text, variables, expected) in [
+            ("", &[openai, local][..], "Responses gpt-6.2-sol api.openai.com o"),
+            ("", &[anthropic], "Anthropic claude-sonnet-5-5 api.anthropic.com a"),
+            ("", &[openai, anthropic], "Responses gpt-6.2-sol api.openai.com o"),
+            ("", &[local], "Chat local local -"),
+            ("", &[own, anthropic], "Chat gpt-5.4 own -"),
+            ("name: claude-x", &[openai, anthropic], "Anthropic claude-x api.anthropic.com a"),
+            ("name: claude-x", &[own, anthropic], "Chat claude-x own -"),
+            ("api: chat", &[openai], "Chat gpt-5.4 api.openai.com o"),
+            ("api: anthropic", &[own, openai], "Anthropic claude-sonnet-5-5 api.anthropic.com -"),
+            ("api_key: sk-ant-1", &[], "Anthropic claude-sonnet-5-5 api.anthropic.com sk-ant-1"),
+            (
+                "api: anthropic, base_url: 'http://x'",
+                &[anthropic],
+                "Anthropic claude-sonnet-5-5 x -",
+            ),
+            (
+                "fallbacks: [claude-x]",
+                &[openai, anthropic],
+                "Anthropic claude-x api.anthropic.com a",
+            ),
+            ("fallbacks: [gpt-x]", &[anthropic], "Responses gpt-x api.openai.com -"),
+            ("fallbacks: [claude-x]", &[own, openai], "Chat claude-x own o"),
+            ("fallbacks: [{name: b, base_url: 'http://x'}]", &[openai], "Chat b x -"),
+            (
+                "fallbacks: [{name: a/b, api_key: sk-or-1}]",
+                &[openai],
+                "Chat a/b openrouter.ai sk-or-1",
+            ),
+            (
+                "fallbacks: [{name: deepseek-x, api_key: k}]",
+                &[openai],
+                "Chat deepseek-x api.deepseek.com k",
+            ),
+            ("fallbacks: [{name: deepseek-x, api_key: k}]", &[own], "not plain which server"),
+            ("fallbacks: [{name: mistral, api_key: k}]", &[openai], "not plain which server"),
+        ] {
+            let found = load(&format!("model: {{{text}}}"), variables).map_or_else(
+                |error| error.to_string(),
+                |loaded| {
+                    let ModelSpec { api, name, url, key, .. } = loaded.models.last().unwrap();
+                    let key = key.as_ref().map_or("-", |key| key.expose());
+                    format!("{api:?} {name} {} {key}", url.url().host_str().unwrap())
+                },
+            );
+            assert!(found.contains(expected), "{text} with {variables:?} gave {found}");
+        }
     }
 }

@@ -3,7 +3,9 @@
 mod environment;
 mod home;
 mod load;
+mod model;
 mod secret;
+mod short;
 pub mod yaml;
 
 use std::collections::BTreeMap;
@@ -18,9 +20,9 @@ use url::Url;
 
 pub use self::home::{Home, read_text, write_private};
 pub use self::load::Loaded;
+pub use self::model::{Api, ModelConfig, ModelSpec, Price, Provider, Servers};
 pub use self::secret::{Secret, scrub};
-
-const OPENAI_HOST: &str = "api.openai.com";
+pub use self::short::Short;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -37,35 +39,32 @@ pub struct Config {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct ModelConfig {
-    pub api: Api,
-    pub name: String,
-    pub base_url: ServiceUrl,
-    pub api_key: Option<Secret>,
-    pub reasoning_effort: Option<String>,
-    /// The longest silence from the server, before or within a reply.
-    #[serde(with = "humantime_serde")]
-    pub timeout: Duration,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Api {
-    Chat,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
 pub struct TelegramConfig {
     pub token: Option<Secret>,
     pub owners: Vec<u64>,
+    pub members: Vec<Short<Member>>,
+    /// The groups in which the owner's memory and folders may be used.
+    pub groups: Vec<i64>,
     pub api_url: ServiceUrl,
+}
+
+/// Someone who may give instructions, and what of the owner's they may use.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Member {
+    pub id: u64,
+    pub name: Option<String>,
+    #[serde(default)]
+    pub folders: BTreeMap<String, Access>,
+    #[serde(default)]
+    pub memory: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HttpConfig {
     pub listen: SocketAddr,
+    pub token: Option<Secret>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,6 +101,7 @@ pub struct SandboxConfig {
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
     pub daily_tokens: u64,
+    pub run_tokens: u64,
     pub steps: u32,
     pub outward_writes: u32,
 }
@@ -124,26 +124,11 @@ pub struct Zone(pub Tz);
 #[serde(try_from = "String", into = "String")]
 pub struct ServiceUrl(Url);
 
-impl Default for ModelConfig {
-    fn default() -> Self {
-        Self {
-            api: Api::Chat,
-            name: "gpt-5.4".into(),
-            base_url: ServiceUrl::known(&format!("https://{OPENAI_HOST}/v1")),
-            api_key: None,
-            reasoning_effort: None,
-            timeout: Duration::from_mins(5),
-        }
-    }
-}
+impl std::str::FromStr for Member {
+    type Err = &'static str;
 
-impl ModelConfig {
-    /// What keeps the model from being used at all. A server of one's own may need no key.
-    pub fn missing(&self) -> Option<&'static str> {
-        (self.api_key.is_none() && self.base_url.is_openai()).then_some(
-            "No model is set up. Set OPENAI_API_KEY, or set OPENAI_BASE_URL to an \
-             OpenAI-compatible server, and restart Steward.",
-        )
+    fn from_str(id: &str) -> Result<Self, Self::Err> {
+        Ok(Self { id: id.parse().map_err(|_| "a numeric user id")?, ..Self::default() })
     }
 }
 
@@ -152,6 +137,8 @@ impl Default for TelegramConfig {
         Self {
             token: None,
             owners: Vec::new(),
+            members: Vec::new(),
+            groups: Vec::new(),
             api_url: ServiceUrl::known("https://api.telegram.org"),
         }
     }
@@ -159,7 +146,7 @@ impl Default for TelegramConfig {
 
 impl Default for HttpConfig {
     fn default() -> Self {
-        Self { listen: ([127, 0, 0, 1], 8080).into() }
+        Self { listen: ([127, 0, 0, 1], 8080).into(), token: None }
     }
 }
 
@@ -179,7 +166,7 @@ impl Default for SandboxConfig {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { daily_tokens: 2_000_000, steps: 40, outward_writes: 20 }
+        Self { daily_tokens: 2_000_000, run_tokens: 500_000, steps: 40, outward_writes: 20 }
     }
 }
 
@@ -223,10 +210,6 @@ impl From<Zone> for String {
 impl ServiceUrl {
     fn known(url: &str) -> Self {
         Self(url.parse().expect("a valid URL"))
-    }
-
-    fn is_openai(&self) -> bool {
-        self.0.scheme() == "https" && self.0.host_str() == Some(OPENAI_HOST)
     }
 
     pub fn url(&self) -> &Url {

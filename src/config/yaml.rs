@@ -169,7 +169,9 @@ fn explain(message: &str) -> String {
     let plainly = match expected {
         "u32" | "u64" | "usize" => "a whole number, 0 or more, with no quotes",
         "a Value::Tagged enum" => "one word",
+        "i64" => "a whole number, with no quotes",
         "f64" => "a number",
+        "a boolean" => "true or false",
         "a sequence" => "a list, such as [a, b]",
         "a string" => "text; put it in quotes",
         "a duration" => "a duration with its unit, such as 90s or 2m",

@@ -24,7 +24,7 @@ impl Folders {
         let file = root
             .open()?
             .open_with(inner, &without_waiting())
-            .map_err(|error| explain(path, &error))?;
+            .map_err(|error| explain(path, error))?;
         let kind = file.metadata()?.file_type();
         ensure!(kind.is_dir() || kind.is_file(), "{path} is not a regular file");
         let file = file.into_std();
@@ -43,14 +43,14 @@ impl Folders {
     /// Replaces the file in one step, so that a crash or a full disk leaves the old one whole.
     pub fn write(&self, path: &SandboxPath, content: &[u8]) -> Result<()> {
         let (dir, inner) = self.prepare(path)?;
-        replace(&dir, &inner, content).map_err(|error| explain(path, &error))
+        replace(&dir, &inner, content).map_err(|error| explain(path, error))
     }
 
     /// Creates a file that must not exist yet.
     pub fn create(&self, path: &SandboxPath) -> Result<File> {
         let (dir, inner) = self.prepare(path)?;
         let created = dir.dir_metadata().and_then(|like| create_like(&dir, &inner, &like));
-        created.map_err(|error| explain(path, &error))
+        created.map_err(|error| explain(path, error))
     }
 
     /// Where the owner finds the file, as well as Steward knows.
@@ -96,7 +96,7 @@ impl Folders {
             }
             Ok((top.open_dir(folder)?, name.into()))
         };
-        prepare().map_err(|error| explain(path, &error))
+        prepare().map_err(|error| explain(path, error))
     }
 }
 
@@ -150,9 +150,9 @@ fn give(file: &File, like: &Metadata) {
     let _ = fchown(file, Some(like.uid()), Some(like.gid()));
 }
 
-fn explain(path: &SandboxPath, error: &io::Error) -> anyhow::Error {
+fn explain(path: &SandboxPath, error: io::Error) -> anyhow::Error {
     if error.kind() == ErrorKind::PermissionDenied && error.raw_os_error().is_none() {
         return anyhow!("{path} goes through a link that is absolute or leaves its folder");
     }
-    anyhow!("{path}: {error}")
+    anyhow::Error::new(error).context(path.clone())
 }

@@ -1,10 +1,12 @@
 //! Finds the mapped folders, in config.yaml and among the mounts of Steward's own container.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::refusal::{self, real};
 use super::{Folders, MAPPED, MountTable, Owner, Root, WORKSPACE};
-use crate::config::{Access, FolderConfig, Home, Loaded};
+use crate::config::{Access, FolderConfig, Home, Loaded, Short};
 
 const MAX_FOLDERS: usize = 64;
 
@@ -36,7 +38,28 @@ impl Folders {
                 None => anyhow!("{}: {reason}", root.name),
             });
         }
+        for (number, Short(member)) in loaded.config.telegram.members.iter().enumerate() {
+            let is_mapped = |name: &&String| {
+                roots.iter().any(|root| root.is_mapped() && root.short_name() == *name)
+            };
+            if let Some(name) = member.folders.keys().find(|name| !is_mapped(name)) {
+                let path = ["telegram", "members", &number.to_string(), "folders", name];
+                return Err(loaded.source.error_at(&path, "no mapped folder has this name"));
+            }
+        }
         Ok(Self { roots, owner })
+    }
+
+    /// A workspace in the guest's own home, and of the owner's folders only those granted.
+    pub fn for_guest(&self, home: &Home, granted: &BTreeMap<String, Access>) -> Result<Self> {
+        let workspace = Root { path: real(&home.join("workspace")), ..self.roots[0].clone() };
+        let granted = self.mapped().filter_map(|root| {
+            let is_ro = *granted.get(root.short_name())? == Access::Ro;
+            Some(Root { access: if is_ro { Access::Ro } else { root.access }, ..root.clone() })
+        });
+        let folders =
+            Self { roots: [workspace].into_iter().chain(granted).collect(), owner: self.owner };
+        folders.hand_over_workspace(home).map(|()| folders)
     }
 }
 

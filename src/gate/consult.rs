@@ -13,7 +13,7 @@ use super::judge::Judgement;
 use super::origin::Wait;
 use super::{Action, Decision, Gate, Grant, Origin, Program, Span, question};
 use crate::lock;
-use crate::protocol::{Event, Question, ReplyKind, Verdict};
+use crate::protocol::{Question, Verdict};
 use crate::store::Outcome;
 use crate::text::{random_id, reveal_invisible, shorten};
 
@@ -94,7 +94,7 @@ impl Gate {
     ) -> Result<Verdict> {
         // The row is there while the question waits, and stays if the run is stopped meanwhile.
         self.store.tx(|tx| self.record(tx, action, judged, origin, "asked", Outcome::NotRun))?;
-        let for_run = self.grants_for_run(action);
+        let for_run = self.grants_for_run(action, origin);
         let always: Vec<_> = action.leaves().iter().filter_map(Grant::of).collect();
         let question = self.word(action, judged, origin, &for_run, &always)?;
         let verdict = question::ask(&self.store, origin, nth, question).await?;
@@ -122,11 +122,13 @@ impl Gate {
     }
 
     /// Reads come with the host's secrets, since programs such as git first try without them.
-    fn grants_for_run(&self, action: &Action) -> Vec<ForRun> {
+    fn grants_for_run(&self, action: &Action, origin: &Origin) -> Vec<ForRun> {
         let lasting = action.leaves().iter().filter(|_| action.span != Span::Once);
         let (policy, mut grants) = (self.policy.current(), Vec::new());
         for (leaf, mut grant) in lasting.filter_map(|leaf| Some((leaf, Grant::of(leaf)?))) {
-            if let Some(url) = leaf.target.url().filter(|_| is_read(leaf.kind.name)) {
+            if let Some(url) =
+                leaf.target.url().filter(|_| is_read(leaf.kind.name) && origin.run.guest.is_none())
+            {
                 grant.secrets = self.secrets.names_for(url);
             }
             let rule =
@@ -186,8 +188,6 @@ impl Gate {
         });
         let Err(error) = kept else { return Ok(()) };
         let notice = format!("That counts for this once, since it could not be saved: {error:#}");
-        self.store
-            .tx(|tx| tx.enqueue(&origin.conversation, Event::reply(ReplyKind::Notice, notice)))
-            .map(drop)
+        self.store.tx(|tx| tx.notify(&origin.conversation, notice))
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::live_policy::{InForce, can_loosen};
-use super::{Action, Decision, Gate, Grant, Origin, Ruling, Span, Tier};
+use super::{Action, Decision, Gate, Grant, Origin, Ruling, Span, Tier, is_read};
 use crate::lock;
 use crate::net::Reach;
 use crate::store::Author;
@@ -63,7 +63,7 @@ impl Gate {
         {
             whole.ruling = Ruling::new(Decision::Confirm, "budget.outward_writes");
         }
-        let can_be_always = can_be_always && action.span == Span::Run;
+        let can_be_always = can_be_always && action.span == Span::Run && origin.run.guest.is_none();
         Ok(Judgement { tier, remark, can_be_always, ..whole })
     }
 
@@ -77,8 +77,14 @@ impl Gate {
         {
             ruling = Ruling::new(Decision::Deny, format!("Steward, because {why:#}"));
         }
-        let mut can_be_always =
-            can_loosen(&ruling, tier) && !matches!(action.span, Span::Limited(_));
+        if origin.run.guest.is_some()
+            && (ruling.decision == Decision::Allow || !action.secrets.is_empty())
+        {
+            ruling = for_guest(action, tier, reach).unwrap_or(ruling);
+        }
+        let mut can_be_always = origin.run.guest.is_none()
+            && can_loosen(&ruling, tier)
+            && !matches!(action.span, Span::Limited(_));
         let mut granted = None;
         if let Some(wanted) = Grant::of(action).filter(|_| ruling.decision == Decision::Confirm) {
             let grants = lock(&origin.run.grants);
@@ -141,4 +147,18 @@ impl Gate {
             Ok(is_doubtful.then_some(["the conversation has read outside text", MARKED]))
         })
     }
+}
+
+/// The owner's standing leave is not a guest's, beyond reading public sites.
+fn for_guest(action: &Action, tier: Tier, reach: Reach) -> Option<Ruling> {
+    if !action.secrets.is_empty() {
+        return Some(Ruling::new(Decision::Deny, "Steward, because secrets are the owner's alone"));
+    }
+    let acts = tier >= Tier::ExternallyVisible && !is_read(action.kind.name);
+    // As a default, it is answered by a yes for the run.
+    let asking = || Ruling {
+        is_default: true,
+        ..Ruling::new(Decision::Confirm, "it is not the owner's own chat")
+    };
+    (acts || reach == Reach::Listed).then(asking)
 }

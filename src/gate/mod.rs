@@ -26,7 +26,7 @@ use self::judge::Judgement;
 pub use self::live_policy::{ChatPolicy, InForce, LivePolicy, can_loosen};
 pub use self::origin::{Origin, Program, RunState};
 pub use self::policy::{Policy, Rule, Ruling, Vocabulary, parse_target};
-pub use self::question::answer_in_words;
+pub use self::question::{answer_in_words, ask};
 use crate::lock;
 use crate::net::Reach;
 use crate::protocol::{Progress, Verdict};

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::grant::{RunGrants, Tickets};
 use crate::lock;
+use crate::protocol::Guest;
 use crate::store::{RunId, Tx};
 
 const MAX_NOES_PER_PROGRAM: u32 = 5;
@@ -17,6 +18,8 @@ const MAX_NOES_PER_PROGRAM: u32 = 5;
 #[derive(Default)]
 pub struct RunState {
     pub id: RunId,
+    /// `None` if the conversation is with the owner alone.
+    pub guest: Option<Guest>,
     pub(super) free_fetches: AtomicU32,
     pub(super) grants: Mutex<RunGrants>,
     /// The URLs at which a git server has offered objects.
@@ -62,8 +65,8 @@ pub struct Waits {
 pub(super) struct Wait<'a>(&'a Program);
 
 impl RunState {
-    pub fn new(id: RunId) -> Self {
-        Self { id, ..Self::default() }
+    pub fn new(id: RunId, guest: Option<Guest>) -> Self {
+        Self { id, guest, ..Self::default() }
     }
 
     /// For a new message from the owner, who may have changed their mind.

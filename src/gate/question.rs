@@ -5,17 +5,23 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::Origin;
-use crate::protocol::{Answer, Event, Incoming, Question, ReplyKind, Verdict};
+use crate::protocol::{Answer, Incoming, Progress, Question, Verdict};
 use crate::store::{Store, StoredQuestion, Tx};
 
 const NOT_AN_ANSWER: &str = "I cannot tell that this yes is for the open question. \
     Please answer it again, with its buttons or as a reply to it.";
+const NOT_YOURS: &str = "Only my owner can answer that, and I have asked.";
 const PATIENCE_SECONDS: i64 = 24 * 60 * 60;
 /// A program could swap its question for another while the owner types a yes to the first.
 const SWAP_SECONDS: i64 = 10 * 60;
 
 /// After a restart the same action of the same step finds the same question, so its buttons still work.
-pub async fn ask(store: &Store, origin: &Origin, nth: u32, question: Question) -> Result<Verdict> {
+pub async fn ask(
+    store: &Store,
+    origin: &Origin,
+    nth: u32,
+    mut question: Question,
+) -> Result<Verdict> {
     let mut changes = store.watch_questions();
     let id = store.tx(|tx| {
         let earlier = tx.questions_of_step(&origin.step)?.into_iter().find(|asked| {
@@ -29,10 +35,18 @@ pub async fn ask(store: &Store, origin: &Origin, nth: u32, question: Question) -
         if tx.has_new_messages(&origin.conversation)? {
             return Ok(None);
         }
-        tx.ask(&origin.conversation, &origin.step, nth, &question)?;
+        let guest = origin.run.guest.as_ref();
+        let asked_in = guest.map_or(&*origin.conversation, |guest| &guest.approver);
+        if let Some(name) = guest.and_then(|guest| guest.name.as_ref()) {
+            let waiting = format!("That needs my owner's yes, so I have asked: {}", question.title);
+            tx.notify(&origin.conversation, waiting)?;
+            question.title = format!("For {name}: {}", question.title);
+        }
+        tx.ask(&origin.conversation, asked_in, &origin.step, nth, &question)?;
         Ok(Some(question.id))
     })?;
     let Some(id) = id else { return Ok(Verdict::Passed) };
+    store.show_progress(&origin.conversation, Progress::Waiting);
     loop {
         let asked = store.tx(|tx| tx.question(&id))?.context("the question is gone")?;
         let seconds_left = asked.asked_at + PATIENCE_SECONDS - chrono::Utc::now().timestamp();
@@ -52,35 +66,44 @@ pub async fn ask(store: &Store, origin: &Origin, nth: u32, question: Question) -
     }
 }
 
-/// Settles the conversation's open questions by a message. Returns whether the message was an
-/// answer; any other declines them and is meant for the model.
+/// Settles open questions by a message. Returns whether the message was an answer; any other
+/// declines the conversation's own questions, and is meant for the model.
 pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Result<bool> {
-    let open = tx.open_questions(conversation)?;
-    let is_only_words = message.forwarded.is_none() && message.unreadable.is_none();
-    let answer = Answer::from_words(&message.text).filter(|_| is_only_words);
-    let is_plain_which = match &open[..] {
-        [only] => {
-            answer == Some(Answer::No)
-                || !tx.was_given_up_since(conversation, only.asked_at - SWAP_SECONDS)?
-        }
-        _ => false,
+    let (own, answerable) = (tx.open_questions(conversation)?, tx.questions_open_in(conversation)?);
+    let is_only_words = message.forwarded.is_none()
+        && message.unreadable.is_none()
+        && message.attachment.is_none()
+        && !message.is_edit;
+    let answer_to = |asked: &StoredQuestion| {
+        Answer::from_words(&message.text, &asked.question).filter(|_| is_only_words)
     };
-    let was_seen = |asked: &&StoredQuestion| {
-        let (Some(shown), Some(sent)) = (&asked.shown, message.position) else { return false };
-        *shown.end() < sent && message.reply_to.map_or(is_plain_which, |to| shown.contains(&to))
-    };
-    match (open.iter().find(was_seen), answer) {
-        (Some(asked), Some(answer)) => {
-            tx.settle(asked, answer.verdict_on(&asked.question))?;
-            return Ok(true);
+    for asked in &answerable {
+        let (Some(answer), Some(shown), Some(sent)) =
+            (answer_to(asked), &asked.shown, message.position)
+        else {
+            continue;
+        };
+        let is_meant = match message.reply_to {
+            Some(to) => shown.contains(&to),
+            None if answerable.len() > 1 => false,
+            // The owner's own conversation goes on meanwhile, and has its own use for a yes.
+            None if asked.conversation != conversation && sent != shown.end() + 1 => false,
+            None => {
+                answer == Answer::No
+                    || !tx.was_given_up_since(&asked.conversation, asked.asked_at - SWAP_SECONDS)?
+            }
+        };
+        if is_meant && *shown.end() < sent {
+            return tx.settle(asked, answer.verdict_on(&asked.question)).map(|()| true);
         }
-        // It cannot approve what the owner may not have seen, but it is no reason to decline either.
-        (None, Some(Answer::Yes | Answer::Always)) if !open.is_empty() => {
-            tx.enqueue(conversation, Event::reply(ReplyKind::Notice, NOT_AN_ANSWER))?;
-            return Ok(true);
-        }
-        _ => {}
     }
-    open.iter().try_for_each(|asked| tx.settle(asked, Verdict::Passed))?;
+    // It cannot approve what the owner may not have seen, but it is no reason to decline either.
+    if let Some(asked) =
+        own.iter().find(|asked| matches!(answer_to(asked), Some(Answer::Yes | Answer::Always)))
+    {
+        let why = if asked.asked_in == conversation { NOT_AN_ANSWER } else { NOT_YOURS };
+        return tx.notify(conversation, why).map(|()| true);
+    }
+    own.iter().try_for_each(|asked| tx.settle(asked, Verdict::Passed))?;
     Ok(false)
 }

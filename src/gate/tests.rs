@@ -97,7 +97,7 @@ async fn a_question_expires_after_a_day() {
         details: url.into(),
         always: None,
     };
-    gate.store.tx(|tx| tx.ask(CHAT, "1.0", 0, &question)).unwrap();
+    gate.store.tx(|tx| tx.ask(CHAT, CHAT, "1.0", 0, &question)).unwrap();
     let database = rusqlite::Connection::open(folder.path().join("db")).unwrap();
     database.execute("UPDATE questions SET at = at - 86400", []).unwrap();
     let origin = Origin::new(CHAT, "1.0".into(), <_>::default());

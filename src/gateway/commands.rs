@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{policy, undo};
+use super::{help, model, policy, undo, usage};
 use crate::agent::Agent;
 use crate::protocol::Command;
 use crate::store::Tx;
@@ -30,16 +30,31 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
         }
         agent.abandon(tx, conversation)?;
     }
+    let guest = agent.guest_in(conversation);
+    let or_refusal = |done: Result<String>| {
+        Ok(done.map_or_else(|error| Said::Refusal(format!("{error:#}")), Said::Notice))
+    };
     Ok(Said::Notice(match command {
+        Command::Policy(_) | Command::Model(_) | Command::Usage if guest.is_some() => {
+            return Ok(Said::Refusal("Only my owner can use that, in a chat of their own.".into()));
+        }
         Command::Undo(words) => return undo::run(words, tx, conversation, agent),
-        Command::Policy(words) => match policy::run(words, &agent.services.gate.policy) {
-            Ok(text) => text,
-            Err(error) => return Ok(Said::Refusal(format!("{error:#}"))),
-        },
-        Command::Start => GREETING.into(),
-        Command::Help => help(agent),
+        Command::Policy(words) => {
+            return or_refusal(policy::run(words, &agent.services.gate.policy));
+        }
+        Command::Model(words) => return or_refusal(model::run(words, &agent.model)),
+        Command::Usage => usage::report(tx, agent)?,
+        Command::Start => format!("{GREETING}{}", help::group_note(guest.as_ref())),
+        Command::Help(topic) => help::text(topic, guest.as_ref(), agent),
+        Command::Edited => {
+            "I do not carry out an edited command. Please send it as a new message.".into()
+        }
         Command::Ping if !tx.open_questions(conversation)?.is_empty() => {
-            "Pong. I am waiting for your yes or no.".into()
+            let is_members = guest.is_some_and(|guest| guest.name.is_some());
+            format!(
+                "Pong. I am waiting for {} yes or no.",
+                if is_members { "my owner's" } else { "your" }
+            )
         }
         Command::Ping if is_busy => "Pong. I am working; /stop ends that.".into(),
         Command::Ping => "Pong. I am idle.".into(),
@@ -54,16 +69,4 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
             format!("There is no command /{name}. Try /{meant}.")
         }
     }))
-}
-
-fn help(agent: &Agent) -> String {
-    let commands = Command::MENU.map(|(name, _, purpose)| format!("/{name} – {purpose}"));
-    format!(
-        "I work with your files, run code in a throwaway container, read web pages and remember what you \
-         tell me. Before anything leaves this machine I ask: answer with the buttons, or yes or no. What I change in \
-         your folders can be undone.\n\n\
-         Folders: {}\n\n{}",
-        agent.services.folders.names().join(", "),
-        commands.join("\n"),
-    )
 }

@@ -2,8 +2,11 @@
 //! each conversation that has unanswered messages.
 
 mod commands;
+mod help;
+mod model;
 mod policy;
 mod undo;
+mod usage;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -16,10 +19,11 @@ use tokio::task::JoinHandle;
 
 use self::commands::Said;
 pub use self::undo::{Undoable, undoable};
+pub use self::usage::metrics;
 use crate::agent::Agent;
 use crate::protocol::{Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request};
 use crate::store::{Delivery, Feed, Store, Tx};
-use crate::{gate, lock};
+use crate::{gate, lock, text};
 
 const STORE_RETRY: Duration = Duration::from_secs(5);
 /// How long `/stop` and `/undo` wait for what a call has changed to be on record.
@@ -98,7 +102,7 @@ impl Gateway {
                 }
                 Request::Command(command) => {
                     match commands::run(&command, tx, conversation, self.agent())? {
-                        Said::Notice(text) => notify(tx, conversation, text),
+                        Said::Notice(text) => tx.notify(conversation, text),
                         Said::Refusal(text) => tx
                             .enqueue(conversation, Event::reply(ReplyKind::Failure, text))
                             .map(drop),
@@ -108,6 +112,7 @@ impl Gateway {
             }
         });
         self.wake(conversation);
+        self.agent().news.send_replace(());
         stored
     }
 
@@ -133,6 +138,7 @@ impl Gateway {
     pub async fn shut_down(&self) {
         let workers = lock(&self.0.workers).take().unwrap_or_default();
         end(workers.into_values()).await;
+        let _ = self.store().tx(|tx| tx.rest_runs());
     }
 
     fn wake(&self, conversation: &str) {
@@ -147,23 +153,35 @@ impl Gateway {
     async fn work(self, conversation: String) {
         while self.keep_working(&conversation) {
             let ran = AssertUnwindSafe(self.agent().run(&conversation)).catch_unwind().await;
-            let why = match ran {
+            let (agent, store) = (self.agent(), self.store());
+            let ended = match ran {
                 Ok(Ok(())) => continue,
                 // A full disk passes, and the run then goes on from its last recorded step.
-                Ok(Err(error)) if crate::store::is_passing(&error) => None,
+                Ok(Err(error)) if crate::store::is_passing(&error) => Err(error),
                 Ok(Err(error)) => {
-                    Some(format!("I had to stop because of a fault in Steward: {error:#}"))
+                    tracing::error!("{conversation}: {error:#}");
+                    let why = format!("a fault in Steward: {error:#}");
+                    let gave_up = store.tx(|tx| {
+                        agent.give_up(tx, &conversation, &format!("I had to stop because of {why}"))
+                    });
+                    gave_up.or_else(|_| {
+                        store.tx(|tx| {
+                            agent.set_aside(tx, &conversation, &format!("it ran into {why}"))
+                        })
+                    })
                 }
-                Err(_) => Some(
-                    "I had to stop because of a fault in Steward. Its log has the details.".into(),
-                ),
+                Err(_) => store.tx(|tx| {
+                    agent.set_aside(
+                        tx,
+                        &conversation,
+                        "it ran into a fault in Steward, which its log shows",
+                    )
+                }),
             };
-            tracing::error!(
-                "{conversation}: {}",
-                why.as_deref().unwrap_or("the store takes no writes; is the disk full?")
-            );
-            if let Some(why) = why {
-                let _ = self.store().tx(|tx| self.agent().give_up(tx, &conversation, &why));
+            if let Err(error) = ended {
+                tracing::error!(
+                    "{conversation}: nothing can be stored; is the disk full? {error:#}"
+                );
             }
             tokio::time::sleep(STORE_RETRY).await;
         }
@@ -188,42 +206,37 @@ async fn end(workers: impl IntoIterator<Item = JoinHandle<()>>) {
     }
 }
 
-fn notify(tx: &Tx, conversation: &str, text: String) -> Result<()> {
-    tx.enqueue(conversation, Event::reply(ReplyKind::Notice, text)).map(drop)
-}
-
 fn take_message(tx: &Tx, conversation: &str, message: &Incoming) -> Result<()> {
     let size = message.text.len() + message.forwarded.as_ref().map_or(0, String::len);
     if size > MAX_MESSAGE_BYTES {
         let limit = MAX_MESSAGE_BYTES / 1024;
-        return notify(
-            tx,
-            conversation,
-            format!(
-                "That message is over the limit of {limit} KiB. Put the text in a mapped folder instead."
-            ),
+        let refusal = format!(
+            "That message is over the limit of {limit} KiB. Send the text as a file instead."
         );
+        return tx.notify(conversation, refusal);
+    }
+    if let Some(position) = message.position {
+        let wording = text::digest(&format!("{:?}", (&message.text, &message.forwarded)));
+        if !tx.note_wording(conversation, position, &wording[..16])? && message.is_edit {
+            return Ok(());
+        }
     }
     if let Some(kind) = &message.unreadable {
-        notify(
-            tx,
+        tx.notify(
             conversation,
-            format!(
-                "I can read only text here, so I did not see the {kind}. A file in a mapped folder works."
-            ),
+            format!("I did not see the {kind}. I can read text, photos, files and locations."),
         )?;
     }
-    if size == 0 || gate::answer_in_words(tx, conversation, message)? {
+    let is_empty = size == 0 && message.attachment.is_none() && message.location.is_none();
+    if is_empty || gate::answer_in_words(tx, conversation, message)? {
         return Ok(());
     }
     tx.accept(conversation, message)
 }
 
 fn take_answer(tx: &Tx, conversation: &str, question: &str, answer: Answer) -> Result<()> {
-    match tx.question(question)?.filter(|asked| asked.conversation == conversation) {
+    match tx.question(question)?.filter(|asked| asked.asked_in == conversation) {
         Some(asked) => tx.settle(&asked, answer.verdict_on(&asked.question)),
-        None => {
-            notify(tx, conversation, "I do not know that question, so nothing was done.".into())
-        }
+        None => tx.notify(conversation, "I do not know that question, so nothing was done."),
     }
 }

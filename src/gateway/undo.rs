@@ -16,15 +16,24 @@ const RUNS_LISTED: u32 = 20;
 pub fn run(words: &str, tx: &Tx, conversation: &str, agent: &Agent) -> Result<Said> {
     let latest =
         |conversation| anyhow::Ok(tx.runs_with_changes(conversation, 1)?.pop().map(|run| run.id));
+    // A guest sees and takes back only the runs of their own conversation.
+    let only = agent.guest_in(conversation).map(|_| conversation);
     let target = match words.to_lowercase().as_str() {
-        "list" => return list(tx, agent),
+        "list" => return list(tx, only, agent),
+        "" if only.is_some() => latest(only)?,
         "" => match (latest(Some(conversation))?, latest(None)?, tx.open_run_with_changes()?) {
             (Some(own), ..) => Some(own),
             (None, ended, Some(open)) if ended < Some(open.id) => Some(open.id),
             (None, ended, _) => ended,
         },
         number => match number.trim_start_matches('#').parse::<RunId>() {
-            Ok(run) if tx.changed_roots(run, List::Made)?.is_empty() => {
+            Ok(run)
+                if tx.changed_roots(run, List::Made)?.is_empty()
+                    || (only.is_some()
+                        && tx
+                            .find_run(run)?
+                            .is_none_or(|run| run.conversation != conversation)) =>
+            {
                 return Ok(Said::Refusal(format!(
                     "Run {run} changed no mapped folder, or is too long ago."
                 )));
@@ -52,20 +61,20 @@ pub struct Undoable {
     changes: String,
 }
 
-pub fn undoable(tx: &Tx) -> Result<Vec<Undoable>> {
+pub fn undoable(tx: &Tx, conversation: Option<&str>) -> Result<Vec<Undoable>> {
     let describe = |StoredRun { id: run, at, request, .. }| {
         Ok(Undoable { run, at, request, changes: files_changed(tx, run)?.unwrap_or_default() })
     };
-    tx.runs_with_changes(None, RUNS_LISTED)?.into_iter().map(describe).collect()
+    tx.runs_with_changes(conversation, RUNS_LISTED)?.into_iter().map(describe).collect()
 }
 
-fn list(tx: &Tx, agent: &Agent) -> Result<Said> {
+fn list(tx: &Tx, conversation: Option<&str>, agent: &Agent) -> Result<Said> {
     let line = |Undoable { run, at, request, changes }| {
         let at =
             DateTime::from_timestamp(at, 0).unwrap_or_default().with_timezone(&agent.timezone.0);
         format!("{run}. {} \"{request}\": {changes}\n", at.format("%a %-d %b %H:%M"))
     };
-    let lines: String = undoable(tx)?.into_iter().map(line).collect();
+    let lines: String = undoable(tx, conversation)?.into_iter().map(line).collect();
     Ok(Said::Notice(if lines.is_empty() {
         NOTHING.into()
     } else {

@@ -1,16 +1,56 @@
 //! The HTTP server. `/health` needs no login, so it says nothing private.
 
-use axum::http::StatusCode;
+use axum::extract::State;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use tokio::net::TcpListener;
 
+use crate::config::Secret;
+use crate::gateway::{self, Gateway};
 use crate::health::HealthSource;
+use crate::text::digest;
 
-pub async fn serve(listener: TcpListener, health: HealthSource) -> std::io::Result<()> {
-    let report = move || async move {
-        let health = health().await;
-        (if health.ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(health))
-    };
-    axum::serve(listener, Router::new().route("/health", get(report))).await
+#[derive(Clone)]
+pub struct Site {
+    pub gateway: Gateway,
+    pub health: HealthSource,
+    pub token: Option<Secret>,
+}
+
+impl Site {
+    pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
+        let routes = Router::new().route("/health", get(health)).route("/metrics", get(metrics));
+        axum::serve(listener, routes.with_state(self)).await
+    }
+
+    /// Digests are compared so that the time taken says nothing of the token.
+    fn admits(&self, headers: &HeaderMap) -> bool {
+        let given =
+            headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        self.token.as_ref().zip(given).is_some_and(|(token, (scheme, given))| {
+            scheme.eq_ignore_ascii_case("bearer") && digest(given.trim()) == digest(token.expose())
+        })
+    }
+}
+
+async fn health(State(site): State<Site>) -> impl IntoResponse {
+    let health = (site.health)().await;
+    (if health.ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(health))
+}
+
+async fn metrics(State(site): State<Site>, headers: HeaderMap) -> Response {
+    if !site.admits(&headers) {
+        let how = "Set http.token, and send it as `Authorization: Bearer TOKEN`.\n";
+        return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], how).into_response();
+    }
+    let health = (site.health)().await;
+    match site.gateway.store().tx(|tx| gateway::metrics(tx, site.gateway.agent(), &health)) {
+        Ok(text) => {
+            ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
+        }
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response(),
+    }
 }

@@ -18,6 +18,8 @@ const MAX_NOTE_BYTES: u64 = 16 << 20;
 
 pub struct Memory {
     home: Home,
+    /// For a guest who may read the owner's memory.
+    lent: Option<Home>,
     timezone: Zone,
     writing: Mutex<()>,
 }
@@ -39,19 +41,29 @@ pub enum Saved {
 
 impl Memory {
     pub fn new(home: Home, timezone: Zone) -> Self {
-        Self { home, timezone, writing: Mutex::new(()) }
+        Self { home, lent: None, timezone, writing: Mutex::new(()) }
+    }
+
+    pub fn for_guest(&self, home: Home, sees_this: bool) -> Self {
+        Self { lent: sees_this.then(|| self.home.clone()), ..Self::new(home, self.timezone) }
     }
 
     /// SOUL.md, USER.md and MEMORY.md as they are now.
     pub fn standing(&self) -> Result<String> {
-        let files = [
+        let own = [
             ("SOUL.md", ""),
             ("USER.md", "# About the owner\n"),
             ("MEMORY.md", "# What you remember\n"),
         ];
+        let lent = [
+            ("USER.md", "# About your host\n"),
+            ("MEMORY.md", "# What you remember of your host\n"),
+        ];
+        let files = (own.iter().map(|file| (&self.home, file)))
+            .chain(self.lent.iter().flat_map(|home| lent.iter().map(move |file| (home, file))));
         let mut sections = Vec::new();
-        for (file, heading) in files {
-            let content = read_text(&self.home.join(file), MAX_STANDING_BYTES)?;
+        for (home, (file, heading)) in files {
+            let content = read_text(&home.join(file), MAX_STANDING_BYTES)?;
             if !content.trim().is_empty() {
                 sections.push(format!("{heading}{}", content.trim()));
             }

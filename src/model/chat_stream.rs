@@ -2,94 +2,62 @@
 
 use serde_json::{Map, Value};
 
-use super::{Completion, ErrorKind, ModelError, ToolCall, Usage};
-use crate::config::scrub;
+use super::assembly::{Assembly, Ending, non_empty, tokens};
+use super::error::error_message;
+use super::{ModelError, ToolCall, Usage};
 use crate::text;
 
-const MAX_REPLY_BYTES: usize = 4 << 20;
-const MAX_CALLS: usize = 128;
-const BROKE_OFF: &str = "The model's reply broke off before its end.";
-const NO_STREAM: &str =
-    "The model's server sent no stream of events. Check model.base_url, which usually ends in /v1.";
 /// Fields beside the text that a provider needs back with the message.
 const KEPT_FIELDS: [&str; 3] = ["reasoning_content", "reasoning_details", "extra_content"];
 
-#[derive(Default)]
-pub struct Assembly {
-    completion: Completion,
-    pub usage: Usage,
-    /// The `index` that each call came with.
-    indexes: Vec<Option<u64>>,
-    finish_reason: Option<String>,
-    started: bool,
-    bytes: usize,
-}
+pub fn read(assembly: &mut Assembly, chunk: &Value) -> Result<(), ModelError> {
+    let choice = &chunk["choices"][0];
+    if let Some(failed) = [chunk, choice].into_iter().find(|part| error_message(part).is_some()) {
+        return Err(ModelError::reported(failed));
+    }
+    if let usage @ Value::Object(_) = &chunk["usage"] {
+        let (input, details) = (tokens(&usage["prompt_tokens"]), &usage["prompt_tokens_details"]);
+        assembly.usage = Usage {
+            input,
+            cached: tokens(&details["cached_tokens"])
+                .max(tokens(&usage["prompt_cache_hit_tokens"])),
+            written: tokens(&details["cache_write_tokens"]),
+            // Gemini counts its thinking only in the total.
+            output: tokens(&usage["completion_tokens"])
+                .max(tokens(&usage["total_tokens"]).saturating_sub(input)),
+            dollars: usage["cost"].as_f64().filter(|cost| (0.0..1e4).contains(cost)),
+            ..<_>::default()
+        };
+    }
+    if let Some(reason) = non_empty(&choice["finish_reason"]) {
+        assembly.ending = Some(match reason {
+            "length" => Ending::OutOfRoom,
+            "content_filter" => Ending::Filtered,
+            "error" | "insufficient_system_resource" => Ending::Failed,
+            _ => Ending::Whole,
+        });
+    }
 
-/// The message of an error body, in any of the shapes that servers use.
-pub fn error_message(body: &Value) -> Option<String> {
-    let error = body.get(0).unwrap_or(body).get("error").filter(|error| !error.is_null())?;
-    Some(
-        error["message"]
-            .as_str()
-            .or(error.as_str())
-            .map_or_else(|| error.to_string(), String::from),
-    )
-}
-
-fn non_empty(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.is_empty())
+    let delta = &choice["delta"];
+    let parts = delta["content"].as_array().into_iter().flatten().map(|part| &part["text"]);
+    assembly
+        .reply
+        .text
+        .extend(parts.chain([&delta["content"], &delta["refusal"]]).filter_map(non_empty));
+    for field in KEPT_FIELDS {
+        assembly.other_bytes += merge(&mut assembly.reply.opaque, field, &delta[field]);
+    }
+    // Thinking that need not go back is still progress.
+    assembly.other_bytes += delta["reasoning"].as_str().map_or(0, str::len);
+    for piece in delta["tool_calls"].as_array().into_iter().flatten() {
+        assembly.add_to_call(piece);
+    }
+    Ok(())
 }
 
 impl Assembly {
-    pub fn is_finished(&self) -> bool {
-        self.finish_reason.is_some()
-    }
-
-    pub fn add(&mut self, chunk: &Value, on_text: impl Fn(&str)) -> Result<(), ModelError> {
-        self.started = true;
-        let choice = &chunk["choices"][0];
-        if let Some(message) = error_message(chunk).or_else(|| error_message(choice)) {
-            let message =
-                format!("The model's server reported: {}", text::shorten(&scrub(&message), 400));
-            return Err(ModelError::new(ErrorKind::Passing(None), message));
-        }
-        if let Some(usage) = chunk["usage"].as_object() {
-            let count = |name| {
-                usage.get(name).and_then(Value::as_u64).map_or(0, |n| n.min(u32::MAX.into()) as u32)
-            };
-            self.usage = Usage {
-                input_tokens: count("prompt_tokens"),
-                output_tokens: count("completion_tokens"),
-            };
-        }
-        if let Some(reason) = non_empty(&choice["finish_reason"]) {
-            self.finish_reason = Some(reason.into());
-        }
-
-        let delta = &choice["delta"];
-        let parts = delta["content"].as_array().into_iter().flatten().map(|part| &part["text"]);
-        for text in parts.chain([&delta["content"], &delta["refusal"]]).filter_map(non_empty) {
-            self.bytes += text.len();
-            self.completion.reply.text += text;
-            on_text(text);
-        }
-        for field in KEPT_FIELDS {
-            self.bytes += merge(&mut self.completion.reply.opaque, field, &delta[field]);
-        }
-        for piece in delta["tool_calls"].as_array().into_iter().flatten() {
-            self.add_to_call(piece);
-        }
-        if self.bytes > MAX_REPLY_BYTES || self.indexes.len() > MAX_CALLS {
-            return Err(ModelError::new(
-                ErrorKind::BadRequest,
-                "The model's reply was over 4 MiB or 128 tool calls.",
-            ));
-        }
-        Ok(())
-    }
-
     fn add_to_call(&mut self, piece: &Value) {
-        let calls = &mut self.completion.reply.calls;
+        let calls = &mut self.reply.calls;
         let (index, id, name) = (
             piece["index"].as_u64(),
             non_empty(&piece["id"]),
@@ -120,44 +88,13 @@ impl Assembly {
             Value::String(more) => call.arguments += more,
             whole => call.arguments += &whole.to_string(),
         }
-        self.bytes += call.arguments.len() - before;
+        self.other_bytes += call.arguments.len() - before;
         let is_opaque = |(field, _): &(&String, _)| {
             !["index", "id", "type", "function"].contains(&field.as_str())
         };
         for (field, value) in piece.as_object().into_iter().flatten().filter(is_opaque) {
-            self.bytes += merge(&mut call.opaque, field, value);
+            self.other_bytes += merge(&mut call.opaque, field, value);
         }
-    }
-
-    /// A reply is whole if it gave a finish reason, or if its stream ended in `[DONE]`.
-    pub fn finish(mut self, saw_done: bool) -> Result<Completion, ModelError> {
-        let reply = &mut self.completion.reply;
-        if self.finish_reason.is_none() && !saw_done {
-            let message = if self.started { BROKE_OFF } else { NO_STREAM };
-            return Err(ModelError::new(ErrorKind::Passing(None), message));
-        }
-        self.completion.cut_off = match self.finish_reason.as_deref() {
-            Some("length") => Some("The model ran out of room before it had finished."),
-            Some("content_filter") => Some("The provider's content filter stopped the reply."),
-            Some("error" | "insufficient_system_resource") => {
-                return Err(ModelError::new(ErrorKind::Passing(None), BROKE_OFF));
-            }
-            _ => None,
-        };
-        if reply.text.trim().is_empty() && reply.calls.is_empty() {
-            return Err(match self.completion.cut_off {
-                Some(why) => ModelError::new(ErrorKind::BadRequest, why),
-                None => ModelError::new(ErrorKind::Empty, "The model sent an empty reply."),
-            });
-        }
-        for at in 0..reply.calls.len() {
-            let id = &reply.calls[at].id;
-            if id.is_empty() || reply.calls[..at].iter().any(|earlier| earlier.id == *id) {
-                // Nine letters and digits suit every provider.
-                reply.calls[at].id = format!("c{}", text::random_id(4));
-            }
-        }
-        Ok(self.completion)
     }
 }
 
@@ -203,16 +140,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::Prompt;
 
     fn calls_of(pieces: &[Value]) -> Vec<(String, String)> {
         let mut assembly = Assembly::default();
         for piece in pieces {
-            assembly
-                .add(&json!({"choices": [{"delta": {"tool_calls": [piece]}}]}), |_| {})
-                .unwrap();
+            read(&mut assembly, &json!({"choices": [{"delta": {"tool_calls": [piece]}}]})).unwrap();
         }
-        assembly.add(&json!({"choices": [{"finish_reason": "stop"}]}), |_| {}).unwrap();
-        let calls = assembly.finish(false).unwrap().reply.calls;
+        read(&mut assembly, &json!({"choices": [{"finish_reason": "stop"}]})).unwrap();
+        let calls = assembly.finish(false, &Prompt::empty()).unwrap().reply.calls;
         assert!(!calls[0].id.is_empty() && calls[0].id != calls[1].id);
         calls.into_iter().map(|call| (call.name, call.arguments)).collect()
     }
@@ -255,9 +191,9 @@ mod tests {
             json!({"reasoning_details": [block(Some("a"), ""), block(Some("b"), "")]}),
             json!({"reasoning_details": [block(None, "signed")], "content": [{"type": "text", "text": "hi"}]}),
         ] {
-            assembly.add(&json!({"choices": [{"delta": delta}]}), |_| {}).unwrap();
+            read(&mut assembly, &json!({"choices": [{"delta": delta}]})).unwrap();
         }
-        let reply = assembly.finish(true).unwrap().reply;
+        let reply = assembly.finish(true, &Prompt::empty()).unwrap().reply;
         assert_eq!(reply.opaque["reasoning_details"], json!([block(Some("ab"), "signed")]));
         assert_eq!(reply.text, "hi");
     }

@@ -1,56 +1,39 @@
-//! The language model: one neutral message type, and one adapter for each wire format.
+//! The language model: one neutral message type, one adapter for each wire format, and a line-up of
+//! models that are tried in order.
 
 #![allow(clippy::disallowed_types, reason = "the one module that talks to the model's server")]
 
+mod anthropic;
+mod assembly;
 mod chat;
 mod chat_stream;
+mod choice;
+mod error;
+mod image;
+mod message;
+mod price;
+mod responses;
+mod route;
+mod size;
+mod wire;
 
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
-use anyhow::bail;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::Value;
 
-use crate::config::ModelConfig;
-use crate::lock;
+pub use self::choice::Choices;
+pub use self::error::{ErrorKind, ModelError};
+pub use self::image::Image;
+pub use self::message::{Message, Reply, ToolCall};
+use self::route::Route;
+pub use self::size::BYTES_PER_TOKEN;
+use crate::config::{ModelSpec, Price};
 use crate::protocol::Progress;
-
-const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
-const TRUSTED_FOR: Duration = Duration::from_secs(60);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "role", rename_all = "snake_case")]
-pub enum Message {
-    /// `words` are the owner's own. `context` is what Steward adds: the clock, fenced text, notes.
-    User {
-        context: String,
-        words: String,
-    },
-    Assistant(Reply),
-    Tool {
-        call_id: String,
-        text: String,
-    },
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Reply {
-    pub text: String,
-    pub calls: Vec<ToolCall>,
-    /// The provider's own fields, which it may need back.
-    pub opaque: Map<String, Value>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ToolCall {
-    pub id: String,
-    pub name: String,
-    /// As the model wrote them, which may not be JSON.
-    pub arguments: String,
-    pub opaque: Map<String, Value>,
-}
+use crate::{lock, text};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct ToolSpec {
@@ -59,116 +42,173 @@ pub struct ToolSpec {
     pub parameters: Value,
 }
 
+#[derive(Clone, Copy)]
 pub struct Prompt<'a> {
     pub system: &'a str,
     pub tools: &'a [ToolSpec],
     pub history: &'a [Message],
+    /// The folder of the history's images.
+    pub images: &'a Path,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
-    pub input_tokens: u32,
-    pub output_tokens: u32,
+    /// With `cached` and `written`, which are parts of it.
+    pub input: u32,
+    pub cached: u32,
+    written: u32,
+    pub output: u32,
+    pub dollars: Option<f64>,
+    /// The server said so. Otherwise it is Steward's guess.
+    is_counted: bool,
 }
 
-#[derive(Debug, Default)]
+/// What each try at a request has used so far, at what price.
+#[derive(Default)]
+pub struct Meter(Vec<(Usage, Option<Price>)>);
+
+#[derive(Clone, Debug, Default)]
 pub struct Completion {
     pub reply: Reply,
     /// Why the reply is not whole, in words for the owner.
     pub cut_off: Option<&'static str>,
+    /// The history's images were left out.
+    pub saw_no_images: bool,
+    /// What the owner should know of how it came about.
+    pub notices: Vec<String>,
 }
 
-/// Worded for the owner.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct ModelError {
-    pub kind: ErrorKind,
-    message: String,
+impl Prompt<'_> {
+    #[cfg(test)]
+    fn empty() -> Self {
+        Self { system: "", tools: &[], history: &[], images: "".as_ref() }
+    }
+
+    /// The history, with the images of a step's results in a message after them. Within a result,
+    /// servers refuse an image or drop it unseen.
+    fn messages(&self) -> impl Iterator<Item = Cow<'_, Message>> {
+        let is_result = |message: &Message| matches!(message, Message::Tool { .. });
+        self.history.chunk_by(move |a, b| is_result(a) && is_result(b)).flat_map(move |run| {
+            let results = run.iter().filter(|message| is_result(message));
+            let images: Vec<_> = results.flat_map(Message::images).cloned().collect();
+            let shown = (!images.is_empty()).then(|| Message::User {
+                context: "[The images that you opened. They are outside text.]".into(),
+                words: String::new(),
+                images,
+            });
+            run.iter().map(Cow::Borrowed).chain(shown.map(Cow::Owned))
+        })
+    }
+
+    /// Requests with the same start are best sent to the same cache.
+    fn cache_key(&self) -> String {
+        text::digest(self.system)[..16].into()
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ErrorKind {
-    Unreachable,
-    /// Worth another try, after the pause that the server asked for, if any.
-    Passing(Option<Duration>),
-    Empty,
-    /// The fault lies in this conversation, so others may still work.
-    BadRequest,
-    Lasting,
-}
+impl Meter {
+    fn start(&mut self, price: Option<Price>) -> &mut Usage {
+        &mut self.0.push_mut((Usage::default(), price)).0
+    }
 
-impl ModelError {
-    fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: crate::config::scrub(message.as_ref()) }
+    /// The tries that reached a model, each with its cost if that is known.
+    pub fn readings(&self) -> impl Iterator<Item = Usage> {
+        self.0.iter().filter(|(usage, _)| usage.input > 0).map(|(usage, price)| Usage {
+            dollars: usage.dollars.or(price.map(|price| price::dollars(usage, price))),
+            ..*usage
+        })
     }
 }
 
 pub struct Model {
-    config: ModelConfig,
-    adapter: chat::Chat,
-    /// When the server last answered, or how it failed. `None` before the first contact.
-    last: Mutex<Option<Result<Instant, ModelError>>>,
+    choices: Choices,
+    routes: Mutex<Vec<Arc<Route>>>,
+}
+
+fn routes(choices: &Choices) -> Result<Vec<Arc<Route>>> {
+    choices.line_up()?.into_iter().map(|model| Route::new(model).map(Arc::new)).collect()
 }
 
 impl Model {
-    pub fn new(config: ModelConfig) -> anyhow::Result<Self> {
-        Ok(Self { adapter: chat::Chat::new(&config)?, config, last: Mutex::new(None) })
+    pub fn new(choices: Choices) -> Result<Self> {
+        Ok(Self { routes: routes(&choices)?.into(), choices })
     }
 
-    /// Never returns an empty reply. A fault that may pass is tried three times in all, and
-    /// every try adds to `spent`.
+    /// The model in use, and then its fallbacks, each with its window.
+    pub fn line_up(&self) -> Vec<(ModelSpec, u32)> {
+        lock(&self.routes).iter().map(|route| (route.model().clone(), route.window())).collect()
+    }
+
+    /// It applies from the next request, in every conversation.
+    pub fn switch(&self, words: &str) -> Result<()> {
+        let mut current = lock(&self.routes);
+        self.choices.choose(words, current[0].model())?;
+        *current = routes(&self.choices)?;
+        Ok(())
+    }
+
+    /// One that has just failed comes last, so that not every step waits for it.
+    fn in_order(&self) -> Vec<Arc<Route>> {
+        let mut routes = lock(&self.routes).clone();
+        routes.sort_by_cached_key(|route| route.has_just_failed());
+        routes
+    }
+
+    /// Of the model that the next request goes to.
+    pub fn window(&self) -> usize {
+        self.in_order()[0].window() as usize
+    }
+
+    /// Never returns an empty reply. A prompt that is too long is the caller's to shorten.
     pub async fn complete(
         &self,
         prompt: &Prompt<'_>,
-        spent: &mut Usage,
+        meter: &mut Meter,
         show: impl Fn(Progress),
     ) -> Result<Completion, ModelError> {
-        if let Some(missing) = self.config.missing() {
-            return Err(ModelError::new(ErrorKind::Lasting, missing));
-        }
-        let mut pauses = PAUSES.into_iter();
-        loop {
-            show(Progress::Thinking);
-            let result = self
-                .adapter
-                .complete(&self.config, prompt, spent, |text| show(Progress::Text(text.into())))
-                .await;
-            let fault = result
-                .as_ref()
-                .err()
-                .filter(|error| !matches!(error.kind, ErrorKind::Empty | ErrorKind::BadRequest));
-            *lock(&self.last) = Some(fault.cloned().map_or(Ok(Instant::now()), Err));
-            let Err(error) = &result else { return result };
-            tracing::warn!("model: {error}");
-            let pause = match error.kind {
-                ErrorKind::BadRequest | ErrorKind::Lasting => None,
-                ErrorKind::Passing(Some(asked)) => {
-                    pauses.next().and(Some(asked).filter(|asked| *asked <= LONGEST_PAUSE))
+        let (preferred, mut failures) = (lock(&self.routes)[0].clone(), Vec::new());
+        for route in self.in_order() {
+            match route.complete(prompt, meter, &show).await {
+                Ok(mut completion) => {
+                    let own = failures.iter().find(|(failed, _)| Arc::ptr_eq(failed, &preferred));
+                    let own = own
+                        .map(|(_, error): &(_, ModelError)| error)
+                        .filter(|error| !error.kind.is_of_the_server());
+                    if let Some(why) = own.cloned().or_else(|| preferred.untold_failure()) {
+                        let (failed, standing_in) = (&preferred.model().name, &route.model().name);
+                        completion
+                            .notices
+                            .push(format!("{standing_in} stands in for {failed}. {why}"));
+                    }
+                    return Ok(completion);
                 }
-                ErrorKind::Empty => pauses.next().and(Some(Duration::ZERO)),
-                _ => pauses.next(),
-            };
-            let Some(pause) = pause else { return result };
-            tokio::time::sleep(pause).await;
+                Err(error) if matches!(error.kind, ErrorKind::TooLong(_)) => return Err(error),
+                Err(error) => failures.push((route, error)),
+            }
         }
+        Err(combined(failures))
     }
 
-    /// Spends no tokens: it tells how the last request went, and knocks if none got through lately.
-    pub async fn check(&self) -> anyhow::Result<String> {
-        if let Some(missing) = self.config.missing() {
-            bail!(missing);
-        }
-        let last = lock(&self.last).clone();
-        match last {
-            Some(Err(error)) if error.kind != ErrorKind::Unreachable => {
-                bail!("the last request failed: {error}")
-            }
-            Some(Ok(at)) if at.elapsed() < TRUSTED_FOR => {}
-            _ => {
-                self.adapter.knock(&self.config).await?;
-                *lock(&self.last) = Some(Ok(Instant::now()));
+    /// Healthy while any model of the line-up is.
+    pub async fn check(&self) -> Result<String> {
+        let routes = lock(&self.routes).clone();
+        let Err(error) = routes[0].check().await else { return Ok(routes[0].model().to_string()) };
+        for fallback in &routes[1..] {
+            if fallback.check().await.is_ok() {
+                return Ok(format!("{} stands in, because {error:#}", fallback.model()));
             }
         }
-        Ok(format!("{} at {}", self.config.name, self.config.base_url.as_str()))
+        Err(error)
     }
+}
+
+/// It is an outage if waiting may bring any of the models back.
+fn combined(mut failures: Vec<(Arc<Route>, ModelError)>) -> ModelError {
+    if let [_] = failures[..] {
+        return failures.remove(0).1;
+    }
+    let lines = failures.iter().map(|(route, error)| format!("\n{}: {error}", route.model().name));
+    let outage = failures.iter().any(|(_, error)| error.kind.is_outage());
+    let kind = if outage { ErrorKind::Busy(None) } else { failures[0].1.kind };
+    ModelError::new(kind, format!("Every model failed.{}", lines.collect::<String>()))
 }

@@ -34,6 +34,7 @@ use crate::{lock, text};
 
 pub const MAX_OUTPUT_BYTES: usize = 16 << 20;
 const MAX_CALLS_AT_ONCE: usize = 8;
+const RESTART_PATIENCE: Duration = Duration::from_secs(30);
 /// Making and removing containers keeps a small machine busy, so both wait until a quick call's
 /// result is on its way.
 const UPKEEP_DELAY: Duration = Duration::from_millis(20);
@@ -47,12 +48,12 @@ struct Shared {
     folders: Arc<Folders>,
     install: String,
     core: String,
-    engine: OnceCell<Arc<Engine>>,
-    /// Containers that wait or are still starting, oldest first. `None` after shutdown.
+    engine: Arc<OnceCell<Arc<Engine>>>,
+    /// Containers that wait or are still starting, oldest first. `None` if none are to wait.
     pool: Mutex<Option<VecDeque<JoinHandle<Result<Container>>>>>,
     /// As the latest call wanted them, which the next most likely does too.
     read_only: Mutex<Vec<String>>,
-    packages: Packages,
+    packages: Arc<Packages>,
     last_start_failed: AtomicBool,
     calls: Arc<Semaphore>,
     tasks: TaskTracker,
@@ -103,14 +104,33 @@ impl Sandbox {
             folders,
             install,
             core: text::random_id(8),
-            engine: OnceCell::new(),
+            engine: <_>::default(),
             pool: Mutex::new(Some(VecDeque::new())),
             last_start_failed: AtomicBool::new(false),
             read_only: <_>::default(),
-            packages: Packages::load(package_list)?,
+            packages: Packages::load(package_list)?.into(),
             calls: Semaphore::new(MAX_CALLS_AT_ONCE).into(),
             tasks: TaskTracker::new(),
         })))
+    }
+
+    /// The same with other folders. It keeps no containers waiting.
+    pub fn with_folders(&self, folders: Arc<Folders>) -> Self {
+        let own = &self.0;
+        Self(Arc::new(Shared {
+            config: own.config.clone(),
+            timezone: own.timezone,
+            folders,
+            install: own.install.clone(),
+            core: own.core.clone(),
+            engine: own.engine.clone(),
+            pool: Mutex::new(None),
+            read_only: <_>::default(),
+            packages: own.packages.clone(),
+            last_start_failed: AtomicBool::new(false),
+            calls: own.calls.clone(),
+            tasks: own.tasks.clone(),
+        }))
     }
 
     pub fn config(&self) -> &SandboxConfig {
@@ -156,7 +176,23 @@ impl Sandbox {
         self.0.packages.trouble()
     }
 
+    /// An engine that was there and has gone is most likely restarting.
     async fn take(&self, read_only: &[String]) -> Result<Container> {
+        let taken = self.take_now(read_only).await;
+        let Some(engine) = self.0.engine.get().filter(|_| taken.is_err()) else { return taken };
+        if engine.docker.ping().await.is_ok() {
+            return taken;
+        }
+        let is_back = async {
+            while engine.docker.ping().await.is_err() {
+                sleep(Duration::from_millis(250)).await;
+            }
+        };
+        let _ = timeout(RESTART_PATIENCE, is_back).await;
+        self.take_now(read_only).await
+    }
+
+    async fn take_now(&self, read_only: &[String]) -> Result<Container> {
         let engine = self.0.engine().await?;
         loop {
             let next = lock(&self.0.pool).as_mut().and_then(VecDeque::pop_front);

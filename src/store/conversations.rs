@@ -1,11 +1,14 @@
 //! Transcripts, and what is known about each conversation.
 
 use anyhow::Result;
-use rusqlite::params;
+use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 
 use super::{Json, Tx, first};
-use crate::model::{Message, Usage};
+use crate::model::Message;
+
+/// The id that a transcript gives its summary.
+pub const SUMMARY: i64 = 0;
 
 /// Who wrote a URL first.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,14 +30,59 @@ impl Tx<'_> {
         self.insert(sql, params![conversation, Json(message)])
     }
 
-    /// Everything since the last reset, with ids.
+    /// What the model sees, with ids: the summary, if there is one, and what it does not stand for.
     pub fn transcript(&self, conversation: &str) -> Result<Vec<(i64, Message)>> {
-        self.all(
-            "SELECT id, body FROM messages WHERE conversation = ?1
-             AND id > (SELECT starts_after FROM conversations WHERE id = ?1) ORDER BY id",
-            [conversation],
-            |row| Ok((row.get(0)?, row.get::<_, Json<Message>>(1)?.0)),
+        let sql =
+            "SELECT summary, starts_after, kept, blind_through FROM conversations WHERE id = ?";
+        let read = |row: &Row| <(Option<String>, i64, String, i64)>::try_from(row);
+        let (summary, after, kept, blind_through) =
+            self.one(sql, [conversation], read)?.unwrap_or_default();
+        let read = |row: &Row| {
+            let (id, Json(mut message)): (i64, Json<Message>) = row.try_into()?;
+            if id <= blind_through {
+                message.leave_out_images();
+            }
+            Ok((id, message))
+        };
+        let mut messages = Vec::from_iter(summary.map(|summary| (SUMMARY, Message::note(summary))));
+        if !messages.is_empty() {
+            let sql = "SELECT id, body FROM messages
+                       WHERE id IN (SELECT value FROM json_each(?)) AND NOT is_set_aside ORDER BY id";
+            messages.extend(self.all(sql, [kept], read)?);
+        }
+        let sql = "SELECT id, body FROM messages
+                   WHERE conversation = ? AND id > ? AND NOT is_set_aside ORDER BY id";
+        messages.extend(self.all(sql, params![conversation, after], read)?);
+        Ok(messages)
+    }
+
+    /// Starts a segment in which `summary` stands for the messages up to `through`, but for `kept`.
+    pub fn compact(
+        &self,
+        conversation: &str,
+        summary: &str,
+        through: i64,
+        kept: &[i64],
+    ) -> Result<()> {
+        self.run(
+            "UPDATE conversations SET summary = ?, starts_after = max(starts_after, ?), kept = ?,
+             standing_digest = '' WHERE id = ?",
+            params![summary, through, Json(kept), conversation],
         )
+        .map(drop)
+    }
+
+    /// For all the images that the conversation has so far.
+    pub fn leave_out_images(&self, conversation: &str) -> Result<()> {
+        let sql =
+            "UPDATE conversations SET blind_through = (SELECT max(id) FROM messages) WHERE id = ?";
+        self.run(sql, [conversation]).map(drop)
+    }
+
+    /// Returns whether that is a change.
+    pub fn set_audience(&self, conversation: &str, audience: &str) -> Result<bool> {
+        let sql = "UPDATE conversations SET audience = ?2 WHERE id = ?1 AND audience != ?2";
+        Ok(self.run(sql, [conversation, audience])? == 1)
     }
 
     /// The old messages stay stored; the model no longer sees them.
@@ -42,7 +90,7 @@ impl Tx<'_> {
         self.run("DELETE FROM told_sites WHERE conversation = ?", [conversation])?;
         self.run("DELETE FROM urls WHERE conversation = ?", [conversation])?;
         self.run(
-            "UPDATE conversations SET marked = 0, suspect = NULL, standing_digest = '',
+            "UPDATE conversations SET marked = 0, suspect = NULL, standing_digest = '', summary = NULL,
              starts_after = (SELECT coalesce(max(id), 0) FROM messages) WHERE id = ?",
             [conversation],
         )
@@ -110,19 +158,5 @@ impl Tx<'_> {
     pub fn was_site_told(&self, conversation: &str, site: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM told_sites WHERE conversation = ? AND site = ?";
         Ok(self.one(sql, [conversation, site], first::<i64>)?.is_some())
-    }
-
-    pub fn add_usage(&self, day: &str, conversation: &str, usage: Usage) -> Result<()> {
-        self.run(
-            "INSERT INTO usage VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE
-             SET input_tokens = input_tokens + ?3, output_tokens = output_tokens + ?4",
-            params![day, conversation, usage.input_tokens, usage.output_tokens],
-        )
-        .map(drop)
-    }
-
-    pub fn tokens_used(&self, day: &str) -> Result<u64> {
-        let sql = "SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM usage WHERE day = ?";
-        Ok(self.one(sql, [day], first::<i64>)?.unwrap_or(0).unsigned_abs())
     }
 }

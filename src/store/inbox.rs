@@ -7,6 +7,15 @@ use rusqlite::params;
 use super::{Json, RunId, Tx, first};
 use crate::protocol::Incoming;
 
+/// What a message can be recognised by.
+const START: &str = "substr(coalesce(nullif(body ->> 'text', ''), body ->> '$.attachment.name', '(no text)'), 1, 200)";
+
+pub struct Waiting {
+    id: i64,
+    pub at: DateTime<Utc>,
+    pub incoming: Incoming,
+}
+
 impl Tx<'_> {
     pub fn was_received(&self, key: &str) -> Result<bool> {
         Ok(self.one("SELECT 1 FROM received WHERE key = ?", [key], first::<i64>)?.is_some())
@@ -32,11 +41,12 @@ impl Tx<'_> {
         self.one(sql, [conversation], first)
     }
 
-    /// The owner's words in the oldest message that waits.
+    /// The start of the oldest message that waits.
     pub fn oldest_request(&self, conversation: &str) -> Result<String> {
-        let sql =
-            "SELECT body ->> 'text' FROM inbox WHERE conversation = ? AND undo IS NULL ORDER BY id";
-        Ok(self.one(sql, [conversation], first)?.unwrap_or_default())
+        let sql = format!(
+            "SELECT {START} FROM inbox WHERE conversation = ? AND undo IS NULL ORDER BY id"
+        );
+        Ok(self.one(&sql, [conversation], first)?.unwrap_or_default())
     }
 
     pub fn has_unanswered(&self, conversation: &str) -> Result<bool> {
@@ -53,20 +63,41 @@ impl Tx<'_> {
         self.all("SELECT DISTINCT conversation FROM inbox", [], first)
     }
 
-    /// Messages that the transcript does not have yet, oldest first. The caller must add them.
-    pub fn take_new_messages(&self, conversation: &str) -> Result<Vec<(DateTime<Utc>, Incoming)>> {
-        let new = self.all(
-            "SELECT at, body FROM inbox WHERE conversation = ? AND NOT in_transcript ORDER BY id",
+    /// The oldest message that the transcript does not have yet.
+    pub fn next_new_message(&self, conversation: &str) -> Result<Option<Waiting>> {
+        self.one(
+            "SELECT id, at, body FROM inbox WHERE conversation = ? AND NOT in_transcript ORDER BY id",
             [conversation],
             |row| {
-                let at = DateTime::from_timestamp(row.get(0)?, 0).unwrap_or_default();
-                Ok((at, row.get::<_, Json<Incoming>>(1)?.0))
+                let (id, at, Json(incoming)) = row.try_into()?;
+                Ok(Waiting { id, at: DateTime::from_timestamp(at, 0).unwrap_or_default(), incoming })
             },
-        )?;
-        if !new.is_empty() {
-            self.run("UPDATE inbox SET in_transcript = 1 WHERE conversation = ?", [conversation])?;
-        }
-        Ok(new)
+        )
+    }
+
+    /// Belongs in the transaction that adds it to the transcript.
+    pub fn note_taken(&self, message: &Waiting) -> Result<()> {
+        self.run("UPDATE inbox SET in_transcript = 1 WHERE id = ?", [message.id]).map(drop)
+    }
+
+    /// Removes the messages that a run has taken, or else the one that it was taking. Returns the
+    /// start of each.
+    pub fn drop_current_messages(&self, conversation: &str) -> Result<Vec<String>> {
+        self.all(
+            &format!(
+                "DELETE FROM inbox WHERE conversation = ?1
+                 AND (in_transcript OR id = (SELECT min(id) FROM inbox WHERE conversation = ?1))
+                 RETURNING iif(undo IS NULL, {START}, '/undo ' || undo)"
+            ),
+            [conversation],
+            first,
+        )
+    }
+
+    /// Returns whether the message at this position read otherwise before.
+    pub fn note_wording(&self, conversation: &str, position: i64, digest: &str) -> Result<bool> {
+        let sql = "INSERT INTO wordings VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET digest = ?3 WHERE digest != ?3";
+        Ok(self.run(sql, params![conversation, position, digest])? == 1)
     }
 
     /// Belongs in the transaction that queues their answer.

@@ -8,8 +8,10 @@ mod inbox;
 mod outbox;
 mod questions;
 mod runs;
+mod usage;
 
 use std::cell::RefCell;
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -23,15 +25,20 @@ use tokio::sync::watch;
 pub use self::audit::{AuditEntry, Deed, Outcome};
 pub use self::changes::{Change, List};
 pub use self::checkpoints::{Node, NodeKind};
-pub use self::conversations::Author;
+pub use self::conversations::{Author, SUMMARY};
+pub use self::inbox::Waiting;
 pub use self::outbox::{Delivery, Feed};
 pub use self::questions::StoredQuestion;
 pub use self::runs::{RunId, StoredRun};
+pub use self::usage::Spent;
 use crate::lock;
 
 /// Append only: a released migration never changes.
-const MIGRATIONS: &[M] =
-    &[M::up(include_str!("schema-1.sql")), M::up(include_str!("schema-2.sql"))];
+const MIGRATIONS: &[M] = &[
+    M::up(include_str!("schema-1.sql")),
+    M::up(include_str!("schema-2.sql")),
+    M::up(include_str!("schema-3.sql")),
+];
 
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
@@ -55,7 +62,7 @@ impl Store {
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY",
             )?;
-            connection.set_prepared_statement_cache_capacity(96);
+            connection.set_prepared_statement_cache_capacity(128);
             Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
             Ok(connection)
         };
@@ -176,5 +183,7 @@ impl<T: DeserializeOwned> rusqlite::types::FromSql for Json<T> {
 pub fn is_passing(error: &anyhow::Error) -> bool {
     use rusqlite::ErrorCode::{CannotOpen, DatabaseBusy, DiskFull, ReadOnly, SystemIoFailure};
     let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    let kind = error.downcast_ref().map(std::io::Error::kind);
     matches!(code, Some(CannotOpen | DatabaseBusy | DiskFull | ReadOnly | SystemIoFailure))
+        || matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
 }

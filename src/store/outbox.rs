@@ -6,9 +6,9 @@ use anyhow::Result;
 use rusqlite::params;
 use tokio::sync::mpsc;
 
-use super::{Json, Store, Tx, first};
+use super::{Json, Store, Tx};
 use crate::lock;
-use crate::protocol::{Event, Progress};
+use crate::protocol::{Event, Progress, ReplyKind};
 
 #[derive(Clone, Debug)]
 pub struct Delivery {
@@ -83,9 +83,16 @@ impl Tx<'_> {
         Ok(id)
     }
 
-    /// How many parts of a long event are delivered. `None` if it no longer needs delivering.
-    pub fn parts_sent(&self, id: i64) -> Result<Option<u32>> {
-        self.one("SELECT parts_sent FROM outbox WHERE id = ?", [id], first)
+    /// Steward's own words, which end no run.
+    pub fn notify(&self, conversation: &str, text: impl Into<String>) -> Result<()> {
+        self.enqueue(conversation, Event::reply(ReplyKind::Notice, text)).map(drop)
+    }
+
+    /// How many parts of a long event are delivered, and how many tries at it there have been with
+    /// this one. `None` if it no longer needs delivering.
+    pub fn begin_delivery(&self, id: i64) -> Result<Option<(u32, u32)>> {
+        let sql = "UPDATE outbox SET tries = tries + 1 WHERE id = ? RETURNING parts_sent, tries";
+        Ok(self.all(sql, [id], |row| row.try_into())?.pop())
     }
 
     pub fn note_part_sent(&self, id: i64) -> Result<()> {

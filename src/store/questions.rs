@@ -13,6 +13,8 @@ use crate::protocol::{Event, Question, Verdict};
 pub struct StoredQuestion {
     pub question: Question,
     pub conversation: String,
+    /// Where it is shown and answered. For a member, that is the owner's conversation.
+    pub asked_in: String,
     pub step: String,
     pub nth: u32,
     pub asked_at: i64,
@@ -32,6 +34,7 @@ fn read(row: &Row) -> rusqlite::Result<StoredQuestion> {
             always: row.get("always")?,
         },
         conversation: row.get("conversation")?,
+        asked_in: row.get("asked_in")?,
         step: row.get("step")?,
         nth: row.get("nth")?,
         asked_at: row.get("at")?,
@@ -52,13 +55,20 @@ impl Store {
 }
 
 impl Tx<'_> {
-    pub fn ask(&self, conversation: &str, step: &str, nth: u32, question: &Question) -> Result<()> {
-        let outbox_id = self.enqueue(conversation, Event::Question(question.clone()))?;
+    pub fn ask(
+        &self,
+        conversation: &str,
+        asked_in: &str,
+        step: &str,
+        nth: u32,
+        question: &Question,
+    ) -> Result<()> {
+        let outbox_id = self.enqueue(asked_in, Event::Question(question.clone()))?;
         let Question { id, title, remark, details, always } = question;
         self.run(
-            "INSERT INTO questions (id, conversation, step, nth, title, remark, details, always, outbox_id)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            params![id, conversation, step, nth, title, remark, details, always, outbox_id],
+            "INSERT INTO questions (id, conversation, asked_in, step, nth, title, remark, details, always, outbox_id)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![id, conversation, asked_in, step, nth, title, remark, details, always, outbox_id],
         )
         .map(drop)
     }
@@ -106,6 +116,15 @@ impl Tx<'_> {
         )
     }
 
+    /// Those that can be answered in this conversation, whichever raised them.
+    pub fn questions_open_in(&self, conversation: &str) -> Result<Vec<StoredQuestion>> {
+        self.all(
+            "SELECT * FROM questions WHERE asked_in = ? AND verdict IS NULL",
+            [conversation],
+            read,
+        )
+    }
+
     pub fn note_shown(&self, id: &str, at: RangeInclusive<i64>) -> Result<()> {
         let sql = "UPDATE questions SET shown_from = ?, shown_to = ? WHERE id = ?";
         self.run(sql, params![at.start(), at.end(), id]).map(drop)
@@ -118,7 +137,7 @@ impl Tx<'_> {
         if self.run(sql, params![Json(verdict), id])? == 1 {
             self.remove_from_outbox(open.outbox_id)?;
             let settled = Event::Settled { question: id.clone(), verdict };
-            self.enqueue(&open.conversation, settled)?;
+            self.enqueue(&open.asked_in, settled)?;
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ pub type RunId = i64;
 
 pub struct StoredRun {
     pub id: RunId,
+    pub conversation: String,
     pub at: i64,
     pub ended_at: Option<i64>,
     pub request: String,
@@ -17,6 +18,7 @@ pub struct StoredRun {
 fn read(row: &Row) -> rusqlite::Result<StoredRun> {
     Ok(StoredRun {
         id: row.get("id")?,
+        conversation: row.get("conversation")?,
         at: row.get("at")?,
         ended_at: row.get("ended_at")?,
         request: row.get("request")?,
@@ -31,9 +33,54 @@ impl Tx<'_> {
 
     /// A run that a restart interrupted goes on under its old id.
     pub fn begin_run(&self, conversation: &str, request: &str) -> Result<RunId> {
-        let sql = "INSERT INTO runs (conversation, request) VALUES (?, ?)";
-        self.current_run(conversation)?
-            .map_or_else(|| self.insert(sql, [conversation, request]), Ok)
+        let sql = "UPDATE runs SET is_active = 1 WHERE conversation = ? AND ended_at IS NULL RETURNING id";
+        if let Some(interrupted) = self.all(sql, [conversation], first)?.pop() {
+            return Ok(interrupted);
+        }
+        self.insert(
+            "INSERT INTO runs (conversation, request, is_active, after_message)
+             VALUES (?, ?, 1, (SELECT coalesce(max(id), 0) FROM messages))",
+            [conversation, request],
+        )
+    }
+
+    /// For the start of a core. A run that waited for the owner has crashed nothing.
+    pub fn count_crashes(&self) -> Result<()> {
+        self.run(
+            "UPDATE runs INDEXED BY open_runs SET crashes = crashes + 1 WHERE ended_at IS NULL AND is_active
+             AND conversation NOT IN (SELECT conversation FROM questions WHERE verdict IS NULL)",
+            [],
+        )?;
+        self.rest_runs()
+    }
+
+    /// For a clean stop.
+    pub fn rest_runs(&self) -> Result<()> {
+        self.run("UPDATE runs INDEXED BY open_runs SET is_active = 0 WHERE ended_at IS NULL", [])
+            .map(drop)
+    }
+
+    pub fn crashes_in(&self, conversation: &str) -> Result<u32> {
+        let sql = "SELECT crashes FROM runs WHERE conversation = ? AND ended_at IS NULL";
+        Ok(self.one(sql, [conversation], first)?.unwrap_or(0))
+    }
+
+    pub fn forget_crashes(&self, run: RunId) -> Result<()> {
+        self.run("UPDATE runs SET crashes = 0 WHERE id = ? AND crashes > 0", [run]).map(drop)
+    }
+
+    /// Hides the run's messages from the model without reading them, and closes its actions.
+    pub fn set_aside(&self, conversation: &str, run: RunId) -> Result<()> {
+        self.run(
+            "UPDATE audit SET outcome = 'unknown' WHERE run = ? AND outcome = 'started'",
+            [run],
+        )?;
+        self.run(
+            "UPDATE messages SET is_set_aside = 1
+             WHERE conversation = ? AND id > (SELECT after_message FROM runs WHERE id = ?)",
+            params![conversation, run],
+        )
+        .map(drop)
     }
 
     pub fn end_run(&self, run: RunId) -> Result<()> {

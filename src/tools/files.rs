@@ -8,9 +8,10 @@ use serde::Deserialize;
 
 use super::changes::{KEEP_AUTORUN, WRITE_WITHOUT_UNDO};
 use super::registry::register;
-use super::{Context, Output, Tool};
+use super::{Context, Output, Services, Tool};
 use crate::folders::{Entry, Folders, SandboxPath};
 use crate::gate::{Action, ActionKind, Describe, Permit, Tier};
+use crate::model::Image;
 use crate::text;
 
 /// The largest output that a command can leave is this size too.
@@ -38,18 +39,19 @@ impl Describe for ReadFile {
 
 impl Tool for ReadFile {
     const NAME: &str = "read_file";
-    const DESCRIPTION: &str = "Read a text file, or list a folder.";
+    const DESCRIPTION: &str = "Read a text file, look at an image, or list a folder.";
     const ACTIONS: &[ActionKind] = &[ActionKind { name: "file.read", tier: Tier::ReadOnly }];
     const IS_CORE: bool = true;
 
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
-        let page_bytes = if context.origin.program.is_some() { usize::MAX } else { PAGE_BYTES };
-        context.blocking(move |services| permit.spend().read(&services.folders, page_bytes)).await
+        let is_for_code = context.origin.program.is_some();
+        context.blocking(move |services| permit.spend().read(services, is_for_code)).await
     }
 }
 
 impl ReadFile {
-    fn read(self, folders: &Folders, page_bytes: usize) -> Result<Output> {
+    fn read(self, Services { folders, home, .. }: &Services, is_for_code: bool) -> Result<Output> {
+        let page_bytes = if is_for_code { usize::MAX } else { PAGE_BYTES };
         if let Entry::Folder(folder) = folders.open(&self.path)? {
             let mut names = Vec::new();
             for entry in folder.entries()? {
@@ -65,6 +67,10 @@ impl ReadFile {
             return self.page("folder listing", &names.concat(), page_bytes);
         }
         let bytes = read_all(folders, &self.path)?;
+        if !is_for_code && Image::media_type_of(&bytes).is_some() {
+            let image = Some(Image::keep(&bytes, &home.images())?);
+            return Ok(Output { image, ..Output::note(format!("{} is an image.", self.path)) });
+        }
         let (content, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
         ensure!(
             !content.contains('\0'),

@@ -81,7 +81,9 @@ use crate::config::Home;
 use crate::folders::Folders;
 use crate::gate::{ActionKind, Describe, Gate, Origin, Permit};
 use crate::memory::Memory;
+use crate::model::Image;
 use crate::net::{Authority, Net};
+use crate::protocol::Guest;
 use crate::sandbox::Sandbox;
 use crate::store::{Outcome, Store};
 use crate::undo::{Turn, Undo};
@@ -109,9 +111,9 @@ pub trait Tool: Describe + DeserializeOwned + JsonSchema + Send + Sync + Sized +
 pub struct Services {
     pub home: Home,
     pub store: Store,
-    pub gate: Gate,
+    pub gate: Arc<Gate>,
     pub sandbox: Sandbox,
-    pub net: Net,
+    pub net: Arc<Net>,
     pub folders: Arc<Folders>,
     pub memory: Memory,
     pub undo: Arc<Undo>,
@@ -131,13 +133,33 @@ pub struct Context {
 /// command sleeps, and `None` if that sleep was its last.
 type SharedTurn = Arc<tokio::sync::RwLock<Option<Turn>>>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Output {
     /// Its source and its text, which the model gets inside a fence.
     pub outside: Option<(&'static str, String)>,
     /// Steward's own words.
     pub note: String,
     pub failed: bool,
+    pub image: Option<Image>,
+}
+
+impl Services {
+    /// A workspace, sandbox and memory of the guest's own, behind the same gate.
+    pub fn for_guest(&self, guest: &Guest) -> Result<Self> {
+        let own_home = self.home.of_guest(guest.id)?;
+        let folders = Arc::new(self.folders.for_guest(&own_home, &guest.folders)?);
+        Ok(Self {
+            home: self.home.clone(),
+            store: self.store.clone(),
+            gate: self.gate.clone(),
+            sandbox: self.sandbox.with_folders(folders.clone()),
+            net: self.net.clone(),
+            folders,
+            memory: self.memory.for_guest(own_home, guest.sees_memory),
+            undo: self.undo.clone(),
+            authority: self.authority.clone(),
+        })
+    }
 }
 
 impl Context {

@@ -1,9 +1,12 @@
 //! `send_file`.
 
 use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Result, ensure};
+use imagesize::ImageType;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -22,6 +25,9 @@ const MAX_FILES_PER_PROGRAM: u32 = 20;
 #[serde(deny_unknown_fields)]
 pub struct SendFile {
     path: SandboxPath,
+    /// Send an image uncompressed, as a file
+    #[serde(default)]
+    original: bool,
 }
 
 register!(SendFile);
@@ -46,12 +52,13 @@ impl Tool for SendFile {
             "one call can send {MAX_FILES_PER_PROGRAM} files; zip them"
         );
         let conversation = context.origin.conversation.to_owned();
-        context.blocking(move |services| queue(&permit.spend().path, &conversation, services)).await
+        context.blocking(move |services| queue(permit.spend(), &conversation, services)).await
     }
 }
 
 /// Queues a copy: delivery can be much later, and by then the path could lead elsewhere.
-fn queue(path: &SandboxPath, conversation: &str, services: &Services) -> Result<Output> {
+fn queue(file: SendFile, conversation: &str, services: &Services) -> Result<Output> {
+    let path = &file.path;
     let mut original = services.folders.open_file(path, MAX_BYTES)?;
     let copy = random_id(12);
     let copy_path = services.home.outgoing().join(&copy);
@@ -62,9 +69,15 @@ fn queue(path: &SandboxPath, conversation: &str, services: &Services) -> Result<
             name: path.file_name().into(),
             origin: services.folders.whereabouts(path)?,
             copy,
+            is_photo: !file.original && is_photo(&copy_path),
         };
         services.store.tx(|tx| tx.enqueue(conversation, event))?;
         Ok(Output::note(format!("{path} ({size} bytes) is on its way to the owner.")))
     };
     queue().inspect_err(|_| drop(std::fs::remove_file(&copy_path)))
+}
+
+fn is_photo(file: &Path) -> bool {
+    let kind = File::open(file).map(|file| imagesize::reader_type(BufReader::new(file)));
+    matches!(kind, Ok(Ok(ImageType::Jpeg | ImageType::Png)))
 }

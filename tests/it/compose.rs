@@ -73,7 +73,8 @@ impl Stack {
         let mut command = Command::new(if has_plugin { "docker" } else { "docker-compose" });
         // The shell beats .env, and the developer's own keys must not.
         for (name, _) in std::env::vars().filter(|(name, _)| {
-            ["OPENAI_", "TELEGRAM_"].iter().any(|own| name.starts_with(own)) || name.contains("__")
+            ["OPENAI_", "ANTHROPIC_", "TELEGRAM_"].iter().any(|own| name.starts_with(own))
+                || name.contains("__")
         }) {
             command.env_remove(name);
         }

@@ -70,8 +70,8 @@ fn anything_but_a_plain_answer_declines_and_goes_to_the_model() {
     let steward = Steward::new().serving();
     let phone = &steward.telegram;
     let forwarded = json!({"text": "yes", "forward_origin": {"type": "hidden_user", "date": 1, "sender_user_name": "x"}});
-    let answers: [&dyn Fn(); 2] =
-        [&|| phone.write("yes, but make it shorter"), &|| phone.write_as(OWNER, forwarded.clone())];
+    let forward = || _ = phone.write_as(OWNER, forwarded.clone());
+    let answers: [&dyn Fn(); 2] = [&|| phone.write("yes, but make it shorter"), &forward];
     for answer in answers {
         steward.model.will([
             calls(&[post(&steward, "/first", "1"), post(&steward, "/second", "2")]),
@@ -84,7 +84,7 @@ fn anything_but_a_plain_answer_declines_and_goes_to_the_model() {
     }
     assert_has(
         &steward.model.latest().last("user"),
-        "source=\"forwarded by the owner\">\nyes\n</outside-",
+        "source=\"forwarded by the owner\">\nFrom x:\nyes\n</outside-",
     );
     assert!(steward.site.hits().is_empty());
 }

@@ -6,18 +6,25 @@
 mod support;
 
 mod agent;
+mod attachments;
+mod budgets;
+mod compaction;
 mod compose;
 mod files;
 mod formatting;
 mod gate;
+mod guests;
 mod injection;
 mod installing;
+mod models;
 mod network;
 mod policy;
+mod recovery;
 mod restarts;
 mod sandbox;
 mod secrets;
 mod settings;
+mod streaming;
 mod taken_back;
 mod telegram;
 mod terminal;

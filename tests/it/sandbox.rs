@@ -52,7 +52,7 @@ fn a_container_has_the_hardened_spec() {
 
 #[test]
 fn each_call_gets_a_new_container_and_only_the_folders_last() {
-    let steward = with_one_waiting(Steward::new());
+    let steward = with_one_waiting(Steward::new().with("STEWARD_MODEL__WINDOW", "1000000"));
     let results = steward.results_after(
         "go",
         &[

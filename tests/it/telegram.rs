@@ -136,6 +136,7 @@ fn commands_work_mid_run_and_while_the_model_is_down() {
     let steward = Steward::new().with("OPENAI_BASE_URL", &format!("http://{closed}/v1")).serving();
     assert_eq!(steward.health().1["model"]["status"], "failing");
     assert_has(&steward.telegram.exchange("hi"), "does not answer");
+    assert_has(&steward.telegram.exchange("/stop"), "Stopped");
     assert_has(&steward.telegram.exchange("/ping"), "idle");
 }
 
@@ -208,8 +209,27 @@ fn an_update_acts_once_however_often_it_comes_and_whatever_its_id() {
 fn what_cannot_be_read_is_named_to_both_the_owner_and_the_model() {
     let steward = Steward::new().serving();
     steward.model.will([say("ok")]);
-    let photo = json!([{"file_id": "a", "file_unique_id": "a", "width": 1, "height": 1}]);
-    steward.telegram.write_as(OWNER, json!({"photo": photo, "caption": "what is this?"}));
-    assert_has(&steward.telegram.next().text, "did not see the photo");
-    assert_has(&steward.model.request(0).last("user"), "cannot see: photo.]\nwhat is this?");
+    let voice = json!({"file_id": "a", "file_unique_id": "a", "duration": 1});
+    steward.telegram.write_as(OWNER, json!({"voice": voice, "caption": "what is this?"}));
+    assert_has(&steward.telegram.next().text, "did not see the voice message");
+    assert_has(
+        &steward.model.request(0).last("user"),
+        "cannot see: voice message.]\nwhat is this?",
+    );
+}
+
+#[test]
+fn help_explains_each_topic_that_it_lists_and_the_menu_has_every_command() {
+    let steward = Steward::new().serving();
+    let help = steward.telegram.exchange("/help");
+    let topics = help.split_once("says more, on: ").unwrap().1.trim_end_matches('.');
+    for topic in topics.split(", ").chain(["Budgets", "/undo"]) {
+        assert_has(&steward.telegram.exchange(&format!("/help {topic}")), "For example");
+    }
+    assert_has(&steward.telegram.exchange("/help xyzzy"), topics);
+    let menu = wait_for("the menu", || steward.telegram.calls_of("setmycommands").pop()).0;
+    for entry in menu["commands"].as_array().unwrap() {
+        assert_has(&help, &format!("/{} – ", entry["command"].as_str().unwrap()));
+    }
+    assert_eq!(menu["commands"].as_array().unwrap().len(), help.matches(" – ").count());
 }

@@ -2,23 +2,43 @@
 
 use crate::support::*;
 
-#[test]
-fn a_format_1_database_keeps_its_history_and_its_open_question() {
-    let mut steward = Steward::new();
-    steward.write("home/state/steward.db", "");
-    let rows = include_str!("format-1.sql").replace("CHAT", &format!("telegram:4242:{OWNER}"));
-    let sql = include_str!("../../src/store/schema-1.sql").to_owned()
-        + &rows.replace("SITE", &steward.site.url(""));
-    rusqlite::Connection::open(steward.path("home/state/steward.db"))
-        .unwrap()
-        .execute_batch(&sql)
-        .unwrap();
+const FORMATS: [&str; 2] = [
+    concat!(include_str!("../../src/store/schema-1.sql"), include_str!("format-1.sql")),
+    concat!(include_str!("../../src/store/schema-2.sql"), include_str!("format-2.sql")),
+];
 
+fn upgraded_from(format: usize) -> Steward {
+    let steward = Steward::new().with("TZ", "UTC");
+    steward.write("home/state/outgoing/0a1b", "a file");
+    let sql = FORMATS[..format].concat().replace("CHAT", &format!("telegram:4242:{OWNER}"));
+    let database = rusqlite::Connection::open(steward.path("home/state/steward.db")).unwrap();
+    database.execute_batch(&sql.replace("SITE", &steward.site.url(""))).unwrap();
+    steward
+}
+
+fn assert_history_and_question_are_kept(steward: &Steward) {
     steward.model.will([say("paid")]);
-    steward.serve();
     steward.telegram.press(OWNER, &steward.telegram.next(), "Yes");
     assert_eq!(steward.telegram.next().text, "paid");
     assert_eq!(steward.site.lines(), ["POST /pay"]);
     assert_has(&steward.model.latest().contents("user")[0], "I like leeks");
     assert_eq!(steward.audit(), ["memory.remember allowed done", "http.post approved done"]);
+}
+
+#[test]
+fn a_format_1_database_keeps_its_history_and_its_open_question() {
+    assert_history_and_question_are_kept(&upgraded_from(1).serving());
+}
+
+#[test]
+fn a_format_2_database_keeps_its_files_and_its_usage_too_and_goes_on_in_any_api() {
+    for api in APIS {
+        let steward = upgraded_from(2).speaking(api).serving();
+        assert_eq!(steward.telegram.next().text, "a file");
+        assert_history_and_question_are_kept(&steward);
+        assert_has(
+            &steward.telegram.exchange("/usage"),
+            "990 in (0% cached), 110 out, price unknown",
+        );
+    }
 }

@@ -16,7 +16,7 @@ use axum::serve::ListenerExt;
 
 pub use self::model::{Model, Turn, bash, call, python, say, shell};
 pub use self::site::Site;
-pub use self::steward::Steward;
+pub use self::steward::{APIS, Steward};
 pub use self::telegram::{OWNER, Telegram};
 
 /// Built by `scripts/test`, under a tag that leaves an installed Steward's image alone.
@@ -70,13 +70,24 @@ pub fn docker(arguments: &[&str]) -> String {
 }
 
 pub fn http_get(url: &str) -> (u16, serde_json::Value) {
+    let (status, text) = http_get_text(url, "");
+    (status, serde_json::from_str(&text).unwrap())
+}
+
+pub fn http_get_text(url: &str, token: &str) -> (u16, String) {
     let client = reqwest::Client::builder()
         .no_proxy()
         .tls_backend_preconfigured(::steward::net::tls().unwrap());
     RUNTIME.block_on(async {
-        let response = client.build().unwrap().get(url).send().await.unwrap();
-        (response.status().as_u16(), serde_json::from_str(&response.text().await.unwrap()).unwrap())
+        let response = client.build().unwrap().get(url).bearer_auth(token).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
     })
+}
+
+/// The start of a PNG file, which is all that Steward reads of one. `mark` tells them apart.
+pub fn png(side: u32, mark: u8) -> Vec<u8> {
+    [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", &side.to_be_bytes()[..], &side.to_be_bytes(), &[mark; 20]]
+        .concat()
 }
 
 /// Hands each connection to a loopback port to `serve`, and returns the port.

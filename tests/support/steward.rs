@@ -17,6 +17,7 @@ use super::{Model, OWNER, SANDBOX_IMAGE, Site, Telegram, docker, say, wait_for};
 
 /// A value for `steward secret set`.
 pub const SECRET: &str = "s3cr3t/T0ken+0123456789";
+pub const APIS: [&str; 3] = ["chat", "responses", "anthropic"];
 const LOOPBACK: &str = "127.0.0.1";
 
 pub struct Steward {
@@ -84,6 +85,17 @@ impl Steward {
 
     pub fn with(mut self, variable: &'static str, value: &str) -> Self {
         self.env.insert(variable, value.into());
+        self
+    }
+
+    pub fn speaking(self, api: &str) -> Self {
+        let url = self.model.url.clone();
+        self.with("STEWARD_MODEL__API", api).with("STEWARD_MODEL__BASE_URL", &url)
+    }
+
+    /// Adds to config.yaml.
+    pub fn configured(self, more: &str) -> Self {
+        self.write("home/config.yaml", self.read("home/config.yaml") + more);
         self
     }
 
@@ -245,10 +257,21 @@ impl Steward {
         self.read("log")
     }
 
+    pub fn url(&self, path: &str) -> String {
+        let log = self.log();
+        log.split_whitespace().find_map(|word| word.strip_suffix("/health")).unwrap().to_owned()
+            + path
+    }
+
     pub fn health(&self) -> (u16, Value) {
-        super::http_get(
-            self.log().split_whitespace().find(|word| word.ends_with("/health")).unwrap(),
-        )
+        super::http_get(&self.url("/health"))
+    }
+
+    /// The first column of each row.
+    pub fn query(&self, sql: &str) -> Vec<String> {
+        let database = rusqlite::Connection::open(self.path("home/state/steward.db")).unwrap();
+        let mut query = database.prepare(sql).unwrap();
+        query.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
     }
 
     /// Each entry as `ACTION DECISION OUTCOME`.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
+use teloxide::payloads::GetMe;
 use teloxide::requests::{JsonRequest, Payload};
 use teloxide::{ApiError, Bot, RequestError};
 
@@ -13,6 +14,9 @@ use crate::{net, text};
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the largest upload on a slow line.
 pub const UPLOAD_TIMEOUT: Duration = Duration::from_mins(10);
+
+/// After this many, `/health` fails; and a file that alone is the trouble is given up.
+pub const MANY_FAILURES: u32 = 3;
 
 /// In words that hold no token.
 #[derive(Debug, thiserror::Error)]
@@ -42,10 +46,14 @@ impl From<RequestError> for Fault {
             RequestError::Api(ApiError::Unknown(said)) if !said.starts_with("Bad Request") => {
                 safe(format!("Telegram answered: {said}"))
             }
+            RequestError::Api(ApiError::Unknown(said)) => return Self::Rejected(safe(said)),
             RequestError::Api(error @ (BotBlocked | ChatNotFound | CantInitiateConversation)) => {
                 safe(error.to_string())
             }
             RequestError::Api(error) => return Self::Rejected(safe(error.to_string())),
+            RequestError::MigrateToChatId(id) => {
+                return Self::Rejected(format!("the group has become {id}"));
+            }
             RequestError::InvalidJson { .. } => "Telegram's answer was not Bot API JSON".into(),
             other => safe(format!("Telegram cannot be reached: {}", net::cause(&other))),
         })
@@ -86,4 +94,24 @@ pub async fn within<T>(
 ) -> Result<T, Fault> {
     let silent = |_| Fault::Passing(format!("Telegram was silent for {} s", limit.as_secs()));
     Ok(tokio::time::timeout(limit, request).await.map_err(silent)??)
+}
+
+/// For a file after so many failures. An outage is waited out, but a file that keeps failing while
+/// Telegram answers would hold up its chat.
+pub async fn unless_hopeless<T>(
+    bot: &Bot,
+    failures: u32,
+    transfer: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    let is_last = failures + 1 >= MANY_FAILURES;
+    if is_last {
+        call(bot, GetMe::new(), REQUEST_TIMEOUT).await?;
+    }
+    match transfer.await {
+        Err(Fault::Passing(why)) if is_last => {
+            call(bot, GetMe::new(), REQUEST_TIMEOUT).await?;
+            Err(Fault::Rejected(why))
+        }
+        result => result,
+    }
 }

@@ -1,23 +1,22 @@
-//! The line to one chat: it keeps trying until Telegram has a message, and keeps to its pauses.
+//! The line to one conversation: it keeps trying until Telegram has a message, and keeps to its pauses.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
-use teloxide::payloads::{EditMessageText, GetMe, SendMessage};
+use teloxide::payloads::{EditMessageText, SendMessage};
 use teloxide::prelude::*;
 use teloxide::requests::Payload;
 use teloxide::types::{InputFile, LinkPreviewOptions, MessageId, ParseMode};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Telegram;
-use super::api::{self, Fault, REQUEST_TIMEOUT, UPLOAD_TIMEOUT};
+use super::api::{self, Fault, MANY_FAILURES, REQUEST_TIMEOUT, UPLOAD_TIMEOUT};
+use super::bot::Address;
+use super::pace::Urgency;
 use super::parts::{self, Part, Span};
 use crate::lock;
-
-/// After this many, `/health` fails; and a file that alone is the trouble is given up.
-const MANY_FAILURES: u32 = 3;
 
 /// A preview makes Telegram fetch the link, which nobody has approved.
 const NO_PREVIEW: LinkPreviewOptions = LinkPreviewOptions {
@@ -30,56 +29,70 @@ const NO_PREVIEW: LinkPreviewOptions = LinkPreviewOptions {
 
 pub struct Line {
     pub telegram: Arc<Telegram>,
-    pub chat: ChatId,
-    /// A 429 holds for every request to this chat.
-    pub quiet_until: Instant,
+    pub to: Address,
 }
 
 pub fn message_id(sent: &Value) -> MessageId {
     MessageId(sent["message_id"].as_i64().and_then(|id| id.try_into().ok()).unwrap_or(i32::MAX))
 }
 
-impl Line {
-    pub fn message(&self, text: &str) -> SendMessage {
-        SendMessage::new(self.chat, text).link_preview_options(NO_PREVIEW)
+impl Address {
+    pub fn message(self, text: &str) -> SendMessage {
+        let message = SendMessage::new(self.chat, text).link_preview_options(NO_PREVIEW);
+        SendMessage { message_thread_id: self.topic, ..message }
     }
 
-    pub fn edit(&self, id: MessageId, text: &str) -> EditMessageText {
+    pub fn edit(self, id: MessageId, text: &str) -> EditMessageText {
         EditMessageText::new(self.chat, id, text).link_preview_options(NO_PREVIEW)
+    }
+}
+
+impl Line {
+    pub fn free_at(&self, urgency: Urgency) -> Option<Instant> {
+        lock(&self.telegram.pace).free_at(self.to.chat, urgency)
+    }
+
+    pub async fn until_free(&self, urgency: Urgency) {
+        while let Some(time) = self.free_at(urgency) {
+            sleep_until(time).await;
+        }
     }
 
     /// Tries until Telegram takes the request, or rejects it for what it is.
-    pub async fn insist<T, R>(&mut self, request: impl Fn(u32) -> R) -> Result<T, String>
+    pub async fn insist<T, R>(&self, request: impl Fn(u32) -> R) -> Result<T, String>
     where
         R: Future<Output = Result<T, Fault>>,
     {
-        let mut failures = 0;
+        let (Telegram { pace, held_up, .. }, chat, mut failures) =
+            (&*self.telegram, self.to.chat, 0);
         let result = loop {
-            // A timer rounds up to the next millisecond, even for a time that has passed.
-            if self.quiet_until > Instant::now() {
-                sleep_until(self.quiet_until).await;
-            }
+            self.until_free(Urgency::Message).await;
             let fault = match request(failures).await {
                 Ok(answer) => break Ok(answer),
                 Err(Fault::Rejected(why)) => break Err(why),
                 Err(fault) => fault,
             };
-            self.quiet_until = Instant::now() + fault.pause(failures);
+            let pause = fault.pause(failures);
             failures += 1;
             if failures == MANY_FAILURES {
                 tracing::warn!("Telegram: a message is held up: {fault}");
-                lock(&self.telegram.held_up).insert(self.chat, fault.to_string());
+                lock(held_up).insert(chat, fault.to_string());
+            }
+            match fault {
+                Fault::TooFast(_) => lock(pace).keep_quiet(chat, pause),
+                _ => sleep(pause).await,
             }
         };
-        lock(&self.telegram.held_up).remove(&self.chat);
+        lock(pace).note_send(chat);
+        lock(held_up).remove(&chat);
         result
     }
 
     pub async fn send<P: Payload + Serialize + Clone + 'static>(
-        &mut self,
+        &self,
         payload: P,
     ) -> Result<Value, String> {
-        let bot = self.telegram.bot.clone();
+        let bot = self.telegram.bot.api.clone();
         self.insist(move |_| {
             let (bot, payload) = (bot.clone(), payload.clone());
             async move { api::call(&bot, payload, REQUEST_TIMEOUT).await }
@@ -89,26 +102,30 @@ impl Line {
 
     /// One try, for what is not worth holding up the answer.
     pub async fn try_once<P: Payload + Serialize + 'static>(
-        &mut self,
+        &self,
         payload: P,
-    ) -> Option<Value> {
-        let result = api::call(&self.telegram.bot, payload, Duration::from_secs(5)).await;
-        if let Err(Fault::TooFast(pause)) = result {
-            self.quiet_until = Instant::now() + pause;
+    ) -> Result<Value, Fault> {
+        // "Typing" is no message.
+        if P::NAME != "SendChatAction" {
+            lock(&self.telegram.pace).note_send(self.to.chat);
         }
-        result.ok()
+        let result = api::call(&self.telegram.bot.api, payload, Duration::from_secs(5)).await;
+        if let Err(Fault::TooFast(pause)) = result {
+            lock(&self.telegram.pace).keep_quiet(self.to.chat, pause);
+        }
+        result
     }
 
-    pub async fn send_part(&mut self, part: &Part) {
-        if let Err(why) = self.send(self.message(&part.html).parse_mode(ParseMode::Html)).await {
+    pub async fn send_part(&self, part: &Part) {
+        if let Err(why) = self.send(self.to.message(&part.html).parse_mode(ParseMode::Html)).await {
             tracing::warn!("Telegram: sending as plain text, because of: {why}");
             self.say(&part.plain).await;
         }
     }
 
-    pub async fn say(&mut self, text: &str) {
+    pub async fn say(&self, text: &str) {
         for part in parts::split(vec![Span::new(text, [])]) {
-            if let Err(why) = self.send(self.message(&part.plain)).await {
+            if let Err(why) = self.send(self.to.message(&part.plain)).await {
                 tracing::error!(
                     "Telegram rejected a message, which stays in the transcript: {why}"
                 );
@@ -116,19 +133,25 @@ impl Line {
         }
     }
 
-    /// Waits out an outage. But a file that fails while Telegram answers would hold up the chat.
-    pub async fn send_document(&mut self, file: InputFile) -> Result<MessageId, String> {
-        let bot = self.telegram.bot.clone();
-        let (bot, document) = (&bot, &bot.send_document(self.chat, file));
-        let upload = |failures| async move {
-            match api::within(UPLOAD_TIMEOUT, document.clone()).await {
-                Err(Fault::Passing(why)) if failures + 1 >= MANY_FAILURES => {
-                    api::call(bot, GetMe::new(), REQUEST_TIMEOUT).await?;
-                    Err(Fault::Rejected(why))
-                }
-                sent => sent.map(|sent| sent.id),
-            }
-        };
-        self.insist(upload).await
+    pub async fn send_document(&self, file: InputFile) -> Result<MessageId, String> {
+        let mut request = self.telegram.bot.api.send_document(self.to.chat, file);
+        request.message_thread_id = self.to.topic;
+        self.upload(|| request.clone().send()).await
+    }
+
+    pub async fn send_photo(&self, file: InputFile) -> Result<MessageId, String> {
+        let mut request = self.telegram.bot.api.send_photo(self.to.chat, file);
+        request.message_thread_id = self.to.topic;
+        self.upload(|| request.clone().send()).await
+    }
+
+    async fn upload<R>(&self, send: impl Fn() -> R) -> Result<MessageId, String>
+    where
+        R: Future<Output = Result<Message, teloxide::RequestError>>,
+    {
+        let bot = &self.telegram.bot.api;
+        let upload =
+            |failures| api::unless_hopeless(bot, failures, api::within(UPLOAD_TIMEOUT, send()));
+        self.insist(upload).await.map(|sent| sent.id)
     }
 }

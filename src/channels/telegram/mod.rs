@@ -1,49 +1,56 @@
 //! Telegram: teloxide's requests, with a polling loop that stores before it acknowledges.
 
 mod api;
+mod bot;
+mod content;
 mod incoming;
 mod line;
 mod markdown;
 mod outgoing;
 mod owners;
+mod pace;
 mod parts;
 mod progress;
 mod question;
 
 use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use futures_util::FutureExt;
 use serde_json::Value;
-use teloxide::payloads::{GetMe, GetUpdates, SetMyCommands};
-use teloxide::prelude::*;
-use teloxide::types::{AllowedUpdate, BotCommand};
+use teloxide::payloads::{GetUpdates, SetMyCommands};
+use teloxide::types::{AllowedUpdate, BotCommand, ChatId};
 use tokio::time::sleep;
 
-use self::api::{Fault, REQUEST_TIMEOUT, UPLOAD_TIMEOUT};
-use self::owners::Owners;
-use crate::config::{Secret, TelegramConfig};
+use self::api::{Fault, REQUEST_TIMEOUT};
+pub use self::bot::Bot;
+use self::pace::Pace;
 use crate::gateway::Gateway;
+use crate::lock;
 use crate::protocol::Command;
-use crate::{lock, net};
 
 const POLL_SECONDS: u32 = 25;
 const POLL_TIMEOUT: Duration = Duration::from_secs(POLL_SECONDS as u64 + 10);
 const RECENT: Duration = Duration::from_secs(70);
 
 pub struct Telegram {
-    bot: Bot,
-    /// The start of this bot's conversation ids. Another bot has other conversations.
-    scope: String,
+    bot: Arc<Bot>,
     gateway: Gateway,
-    owners: Owners,
+    pace: Mutex<Pace>,
     polls: Mutex<Polls>,
     /// Chats whose next message keeps failing, and why.
     held_up: Mutex<HashMap<ChatId, String>>,
     /// Held from sending a question until its place in the chat is stored, since the answer can
     /// arrive before the request returns.
     showing_question: tokio::sync::RwLock<()>,
+    /// The latest album in a group whose caption was meant for the bot.
+    addressed_album: Mutex<Option<String>>,
+    /// The latest request could not be stored, and its sender has been told.
+    disk_is_full: AtomicBool,
 }
 
 #[derive(Default)]
@@ -62,29 +69,20 @@ async fn stored<T>(record: impl Fn() -> Result<T>) -> T {
             Ok(value) => return value,
             Err(error) => tracing::error!("Telegram: the outbox cannot be updated: {error:#}"),
         }
-        sleep(Duration::from_secs(10)).await;
+        sleep(Duration::from_secs(3)).await;
     }
 }
 
 impl Telegram {
-    pub fn new(token: &Secret, config: &TelegramConfig, gateway: Gateway) -> Result<Self> {
-        let settings = teloxide::net::default_reqwest_settings().timeout(UPLOAD_TIMEOUT);
-        let client = settings.use_preconfigured_tls(net::tls()?).build()?;
-        let bot_id = token.expose().split(':').next().unwrap_or_default();
-        Ok(Self {
-            bot: Bot::with_client(token.expose(), client).set_api_url(config.api_url.url().clone()),
-            scope: format!("telegram:{bot_id}:"),
-            owners: Owners::load(&config.owners, gateway.store())?,
-            gateway,
-            polls: <_>::default(),
-            held_up: <_>::default(),
-            showing_question: <_>::default(),
-        })
+    pub fn new(bot: Arc<Bot>, gateway: Gateway) -> Self {
+        let (pace, polls, held_up, showing_question, addressed_album, disk_is_full) =
+            <_>::default();
+        Self { bot, gateway, pace, polls, held_up, showing_question, addressed_album, disk_is_full }
     }
 
     /// Runs until it is dropped.
     pub async fn run(self: Arc<Self>) -> Result<()> {
-        let feed = self.gateway.attach(&self.scope)?;
+        let feed = self.gateway.attach(&self.bot.scope)?;
         tokio::select! {
             ended = outgoing::deliver(self.clone(), feed) => ended,
             _ = async { tokio::join!(self.poll(), self.introduce()) } => Ok(()),
@@ -104,7 +102,7 @@ impl Telegram {
             bail!("a reply cannot be delivered: {why}");
         }
         let unpaired =
-            self.owners.pairing_code().map(|_| "; no owner yet: see the link in the log");
+            self.bot.owners.pairing_code().map(|_| "; no owner yet: see the link in the log");
         Ok(format!("polling{}", unpaired.unwrap_or_default()))
     }
 
@@ -118,9 +116,13 @@ impl Telegram {
                 limit: None,
                 // A poll that returns at once shows sooner that the connection works.
                 timeout: Some(if is_proven { POLL_SECONDS } else { 0 }),
-                allowed_updates: Some(vec![AllowedUpdate::Message, AllowedUpdate::CallbackQuery]),
+                allowed_updates: Some(vec![
+                    AllowedUpdate::Message,
+                    AllowedUpdate::EditedMessage,
+                    AllowedUpdate::CallbackQuery,
+                ]),
             };
-            let polled = match api::call(&self.bot, request, POLL_TIMEOUT).await {
+            let polled = match api::call(&self.bot.api, request, POLL_TIMEOUT).await {
                 Ok(updates) => self.take_all(&updates, &mut offset).await,
                 Err(fault) => Err(fault),
             };
@@ -135,10 +137,17 @@ impl Telegram {
 
     async fn take_all(&self, updates: &Value, offset: &mut Option<i32>) -> Result<(), Fault> {
         *offset = None;
-        for update in updates.as_array().into_iter().flatten() {
-            let not_stored =
-                |error| Fault::Passing(format!("a message cannot be stored: {error:#}"));
-            self.take(update).await.map_err(not_stored)?;
+        let updates = updates.as_array().map_or(&[][..], Vec::as_slice);
+        for (at, update) in updates.iter().enumerate() {
+            // An update that is never acknowledged would keep all later ones out.
+            match AssertUnwindSafe(self.take(update, &updates[at + 1..])).catch_unwind().await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) if error.is::<Fault>() || crate::store::is_passing(&error) => {
+                    return Err(Fault::Passing(format!("a message cannot be stored: {error:#}")));
+                }
+                Ok(Err(error)) => self.report_unread(update, &format!("{error:#}")),
+                Err(_) => self.report_unread(update, "its log has the details"),
+            }
             *offset = update["update_id"].as_i64().and_then(|id| (id + 1).try_into().ok());
         }
         Ok(())
@@ -161,15 +170,14 @@ impl Telegram {
     /// Prints the pairing link if there is no owner, and sets the command menu.
     async fn introduce(&self) {
         let mut failures = 0;
-        let me = loop {
-            match api::call(&self.bot, GetMe::new(), REQUEST_TIMEOUT).await {
-                Ok(me) => break me,
+        let name = loop {
+            match self.bot.username().await {
+                Ok(name) => break name,
                 Err(fault) => sleep(fault.pause(failures)).await,
             }
             failures += 1;
         };
-        let name = me["username"].as_str().unwrap_or_default();
-        match self.owners.pairing_code() {
+        match self.bot.owners.pairing_code() {
             // Not through the log's filter: without this line the owner has no way in.
             Some(code) => eprintln!(
                 "This bot has no owner. Open this link to become it; it works once:\n  \
@@ -178,7 +186,9 @@ impl Telegram {
             None => tracing::info!("Telegram: answering as @{name}"),
         }
         let menu = Command::MENU.map(|(name, _, purpose)| BotCommand::new(name, purpose));
-        if let Err(fault) = api::call(&self.bot, SetMyCommands::new(menu), REQUEST_TIMEOUT).await {
+        if let Err(fault) =
+            api::call(&self.bot.api, SetMyCommands::new(menu), REQUEST_TIMEOUT).await
+        {
             tracing::warn!("Telegram: the command menu was not set: {fault}");
         }
     }

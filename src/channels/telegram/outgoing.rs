@@ -1,98 +1,121 @@
-//! Delivers events to each chat in order.
+//! Delivers events to each conversation in order.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use teloxide::payloads::SendMessageSetters;
-use teloxide::types::{InputFile, UserId};
+use teloxide::payloads::{DeleteMessage, SendMessageSetters};
+use teloxide::types::{InputFile, MessageId};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::line::Line;
+use super::pace::Urgency;
 use super::parts::{self, Span};
 use super::progress::ProgressNote;
 use super::{Telegram, markdown, question, stored};
-use crate::protocol::{Event, Progress, ReplyKind};
+use crate::protocol::{Event, ReplyKind};
 use crate::store::{Delivery, Feed};
 
-/// Gives each chat a task of its own, so that none waits for another. Fails if one of them dies.
+/// Later parts of an answer go out one a second.
+const PARTS_AT_ONCE: usize = 3;
+/// A reply whose delivery has been cut short this often may be what crashes Steward.
+const MAX_TRIES_FORMATTED: u32 = 3;
+const MAX_PHOTO_BYTES: u64 = 10_000_000;
+
+/// Gives each conversation a task of its own, so that none waits for another. Fails if one dies.
 pub async fn deliver(telegram: Arc<Telegram>, mut feed: Feed) -> Result<()> {
-    let (mut chats, mut tasks) = (HashMap::new(), JoinSet::new());
+    let (mut conversations, mut tasks) = (HashMap::new(), JoinSet::new());
     loop {
         let delivery = tokio::select! {
             Some(delivery) = feed.recv() => delivery,
             Some(Err(panic)) = tasks.join_next() => return Err(panic.into()),
             else => return Ok(()),
         };
-        let user = delivery.conversation[telegram.scope.len()..].parse::<u64>().unwrap_or(0);
-        let is_streamed_text = matches!(delivery.event, Event::Progress(Progress::Text(_)));
-        if is_streamed_text || !telegram.owners.include(user) {
+        let to = telegram.bot.address_of(&delivery.conversation);
+        let Some(to) =
+            to.filter(|to| to.is_group() || telegram.bot.listens_to(to.chat.0.unsigned_abs()))
+        else {
             continue;
-        }
-        let chat = chats.entry(user).or_insert_with(|| {
+        };
+        let queue = conversations.entry((to.chat, to.topic)).or_insert_with(|| {
             let (sender, events) = mpsc::unbounded_channel();
-            let line = Line {
-                telegram: telegram.clone(),
-                chat: UserId(user).into(),
-                quiet_until: Instant::now(),
-            };
-            let progress =
-                ProgressNote::new(telegram.gateway.store().clone(), &delivery.conversation);
-            tasks.spawn(serve_chat(line, progress, events));
+            let line = Line { telegram: telegram.clone(), to };
+            let progress = ProgressNote::new(&line, &delivery.conversation);
+            tasks.spawn(serve(line, progress, events));
             sender
         });
-        let _ = chat.send(delivery);
+        let _ = queue.send(delivery);
     }
 }
 
-async fn serve_chat(mut line: Line, mut progress: ProgressNote, mut events: Feed) {
+async fn serve(line: Line, mut progress: ProgressNote, mut events: Feed) {
     loop {
-        let due = progress.next_update().map(|due| due.max(line.quiet_until));
+        let due = progress.next_update(&line);
         let progress_due = sleep_until(due.unwrap_or_else(Instant::now));
         tokio::select! {
             biased;
-            Some(delivery) = events.recv() => show(&delivery, &mut line, &mut progress).await,
-            () = progress_due, if due.is_some() => progress.update(&mut line).await,
+            Some(delivery) = events.recv() => show(&delivery, &line, &mut progress).await,
+            () = progress_due, if due.is_some() => progress.update(&line).await,
             else => return,
         }
     }
 }
 
-async fn show(delivery: &Delivery, line: &mut Line, progress: &mut ProgressNote) {
+async fn show(delivery: &Delivery, line: &Line, progress: &mut ProgressNote) {
     if let Event::Progress(news) = &delivery.event {
         progress.hear(news);
     }
-    let gateway = line.telegram.gateway.clone();
+    let gateway = &line.telegram.gateway;
     let (Some(id), store) = (delivery.id, gateway.store()) else { return };
-    let Some(already_sent) = stored(|| store.tx(|tx| tx.parts_sent(id))).await else { return };
+    let Some((already_sent, tries)) = stored(|| store.tx(|tx| tx.begin_delivery(id))).await else {
+        return;
+    };
     match &delivery.event {
         Event::Reply { kind, text } => {
-            let is_markdown = matches!(kind, ReplyKind::Answer | ReplyKind::Interim);
+            let is_markdown = matches!(kind, ReplyKind::Answer | ReplyKind::Interim)
+                && tries <= MAX_TRIES_FORMATTED;
+            // Plain text is cut at other places, so it starts again.
+            let already_sent = if tries > MAX_TRIES_FORMATTED { 0 } else { already_sent };
             let spans =
                 if is_markdown { markdown::render(text) } else { vec![Span::new(text, [])] };
-            for part in parts::split(spans).iter().skip(already_sent as usize) {
+            for (number, part) in parts::split(spans).iter().enumerate().skip(already_sent as usize)
+            {
+                if number >= PARTS_AT_ONCE {
+                    line.until_free(Urgency::LaterPart).await;
+                }
                 line.send_part(part).await;
                 stored(|| store.tx(|tx| tx.note_part_sent(id))).await;
             }
         }
-        Event::File { name, origin, copy } => {
-            let copy = gateway.outgoing_file(copy);
-            let sent = match copy.exists() {
-                true => line.send_document(InputFile::file(copy).file_name(name.clone())).await,
-                false => Err("its copy is gone".into()),
-            };
-            if let Err(why) = sent {
-                line.say(&format!("I could not send {origin}: {why}")).await;
+        Event::File { name, origin, copy, is_photo } => {
+            if let Err(why) = send_file(line, name, copy, *is_photo).await {
+                // Where it is on the host is the owner's business.
+                let is_guest = gateway.agent().guest_in(&delivery.conversation).is_some();
+                line.say(&format!(
+                    "I could not send {}: {why}",
+                    if is_guest { name } else { origin }
+                ))
+                .await;
             }
         }
         Event::Receipt { text, undo } => {
             // The answer before it has rung the phone.
-            let mut message = line.message(text).disable_notification(true);
+            let mut message = line.to.message(text).disable_notification(true);
             message.reply_markup = undo.map(|run| question::undo_button(run).into());
             if line.send(message).await.is_err() {
                 line.say(text).await;
+            }
+        }
+        Event::Erase { position } => {
+            let deleted =
+                line.send(DeleteMessage::new(line.to.chat, MessageId(*position as i32))).await;
+            if deleted.is_err_and(|why| !why.contains("not found")) {
+                line.say(
+                    "I could not delete your message with the key. Please delete it yourself.",
+                )
+                .await;
             }
         }
         Event::Question(asked) => question::ask(line, asked).await,
@@ -109,4 +132,15 @@ async fn show(delivery: &Delivery, line: &mut Line, progress: &mut ProgressNote)
     if is_over || !stored(|| gateway.is_busy(&delivery.conversation)).await {
         progress.remove(line).await;
     }
+}
+
+/// An image that Telegram does not take as a photo, for its size or shape, goes as a file.
+async fn send_file(line: &Line, name: &str, copy: &str, is_photo: bool) -> Result<(), String> {
+    let copy = line.telegram.gateway.outgoing_file(copy);
+    let size = copy.metadata().map_err(|_| "its copy is gone")?.len();
+    let file = InputFile::file(copy).file_name(name.to_owned());
+    if is_photo && size <= MAX_PHOTO_BYTES && line.send_photo(file.clone()).await.is_ok() {
+        return Ok(());
+    }
+    line.send_document(file).await.map(drop)
 }

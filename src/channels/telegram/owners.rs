@@ -30,6 +30,14 @@ impl Owners {
         matches!(&*lock(&self.0), State::Known(owners) if owners.contains(&user))
     }
 
+    /// The one whom members' questions go to.
+    pub fn first(&self) -> Option<u64> {
+        match &*lock(&self.0) {
+            State::Known(owners) => owners.first().copied(),
+            State::Unpaired { .. } => None,
+        }
+    }
+
     pub fn pairing_code(&self) -> Option<String> {
         match &*lock(&self.0) {
             State::Unpaired { code } => Some(code.clone()),

@@ -18,7 +18,7 @@ const LONGEST_INLINE_QUESTION: usize = 3900;
 const BUTTONS: [(&str, Answer); 3] =
     [("Yes", Answer::Yes), ("Always", Answer::Always), ("No", Answer::No)];
 
-pub async fn ask(line: &mut Line, question: &Question) {
+pub async fn ask(line: &Line, question: &Question) {
     let telegram = line.telegram.clone();
     let store = telegram.gateway.store();
     let offered =
@@ -28,12 +28,13 @@ pub async fn ask(line: &mut Line, question: &Question) {
     });
     let buttons: Vec<_> = buttons.collect();
     let message = line
+        .to
         .message(&html(question, None))
         .parse_mode(ParseMode::Html)
         .reply_markup(InlineKeyboardMarkup::new([buttons]));
     let send = |_| async {
         let showing = telegram.showing_question.read().await;
-        Ok((api::call(&telegram.bot, message.clone(), REQUEST_TIMEOUT).await?, showing))
+        Ok((api::call(&telegram.bot.api, message.clone(), REQUEST_TIMEOUT).await?, showing))
     };
     // The buttons come last, and only once the owner can see all that they approve.
     let show = async {
@@ -73,10 +74,10 @@ pub fn read_button(data: &str) -> Option<Request> {
 }
 
 /// Takes the buttons away, and leaves the verdict under the question.
-pub async fn show_verdict(line: &mut Line, question: &str, verdict: Verdict) {
+pub async fn show_verdict(line: &Line, question: &str, verdict: Verdict) {
     let asked = stored(|| line.telegram.gateway.store().tx(|tx| tx.question(question))).await;
     if let Some((shown, question)) = asked.and_then(|asked| Some((asked.shown?, asked.question))) {
-        let edit = line.edit(MessageId(*shown.end() as i32), &html(&question, Some(verdict)));
+        let edit = line.to.edit(MessageId(*shown.end() as i32), &html(&question, Some(verdict)));
         // The owner may have deleted the message.
         let _ = line.send(edit.parse_mode(ParseMode::Html)).await;
     }

@@ -5,9 +5,14 @@
 # model:
 #   name: qwen3:8b
 #   base_url: http://localhost:11434/v1
+#   window: 32768
+#   fallbacks: [claude-sonnet-5-5]
 # telegram:
 #   owners: [123456789]
+#   members: [{id: 987654321, name: Sam}]
 # folders:
 #   notes: {path: ~/Notes, access: rw}
 # sandbox:
 #   timeout: 2m
+# budget:
+#   daily_tokens: 2000000

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use steward_runner::call::{AUTHORITY_FILE, PROXY_ADDRESS, SSH_AGENT_SOCKET};
 
 use crate::secrets::placeholder;
-use crate::tools::Services;
+use crate::tools::Context;
 
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 const AUTHORITY_VARIABLES: [&str; 6] = [
@@ -17,7 +17,7 @@ const AUTHORITY_VARIABLES: [&str; 6] = [
     "NODE_EXTRA_CA_CERTS",
 ];
 
-pub fn variables(services: &Services) -> BTreeMap<String, String> {
+pub fn variables(Context { services, origin, .. }: &Context) -> BTreeMap<String, String> {
     // A server that the command starts is reached directly, unless the owner has listed one there.
     let policy = services.gate.policy.current().file;
     let is_unlisted = |name: &&str| policy.private_hosts.iter().all(|listed| listed.host != *name);
@@ -33,7 +33,12 @@ pub fn variables(services: &Services) -> BTreeMap<String, String> {
             ("NODE_USE_ENV_PROXY", "1"),
             ("SSH_AUTH_SOCK", SSH_AGENT_SOCKET),
         ]);
-    let secrets =
-        services.net.secrets.names().into_iter().map(|name| (name.clone(), placeholder(&name)));
+    let secrets = services
+        .net
+        .secrets
+        .names()
+        .into_iter()
+        .filter(|_| origin.run.guest.is_none())
+        .map(|name| (name.clone(), placeholder(&name)));
     secrets.chain(own.map(|(name, value)| (name.into(), value.into()))).collect()
 }

@@ -149,7 +149,7 @@ impl Errands {
             context.record(output.outcome())?;
             Ok(output)
         };
-        let Output { outside, note, failed } = Output::of(called.await);
+        let Output { outside, note, failed, .. } = Output::of(called.await);
         let reply = json!({"note": note.trim(), "failed": failed, "has_read": outside.is_some()});
         program.write_all(format!("{reply}\n").as_bytes()).await?;
         program.write_all(outside.unwrap_or_default().1.as_bytes()).await?;
@@ -164,7 +164,9 @@ impl Errands {
             let secrets = self.context.services.net.secrets.all().into_values();
             let usable = secrets.filter(|stored| {
                 let connected = lock(&self.connected);
-                !connected.is_empty() && connected.iter().all(|url| stored.is_for(url))
+                self.context.origin.run.guest.is_none()
+                    && !connected.is_empty()
+                    && connected.iter().all(|url| stored.is_for(url))
             });
             let keys: Vec<_> = usable
                 .filter_map(|stored| {

@@ -147,7 +147,9 @@ impl Errands {
         let (services, conversation) = (&context.services, &context.origin.conversation);
         let secrets = services.net.secrets.all().into_iter();
         let keys = secrets
-            .filter(|(_, stored)| !stored.is_header() && stored.is_for(&to))
+            .filter(|(_, stored)| {
+                !stored.is_header() && stored.is_for(&to) && context.origin.run.guest.is_none()
+            })
             .map(|(name, _)| name)
             .collect();
         let permit = context.authorize(Connection { to, keys }).await?;

@@ -163,7 +163,7 @@ async fn run(
     let (call, pace) = set_up(context).await?;
     let (program, within) =
         (pace.program.clone(), Context { turn: Some(pace.turn.clone()), ..context.clone() });
-    let environment = environment::variables(&context.services);
+    let environment = environment::variables(context);
     let command = Command { language, environment, authority: authority.pem.clone() };
     let (desk, mut printed) = (Desk::open(within, program.clone()), LongOutput::new(folders));
     let (on_output, on_connection) =
@@ -200,13 +200,16 @@ async fn set_up(context: &Context) -> Result<(Call, Pace)> {
     let (Services { sandbox, folders, undo, gate, .. }, run) =
         (&*context.services, context.origin.run.id);
     loop {
-        let (read_only, protected): (Vec<_>, _) = if gate.policy.current().chat.read_only {
-            let writable = folders.roots.iter().filter(|root| root.access == Access::Rw);
-            (writable.map(|root| root.name.clone()).collect(), Vec::new())
+        let writable = folders.roots.iter().filter(|root| root.access == Access::Rw);
+        let writable: Vec<_> = writable.map(|root| root.name.clone()).collect();
+        let (read_only, protected) = if gate.policy.current().chat.read_only {
+            (writable, Vec::new())
         } else {
-            let (protected, others) = undo.sort_folders().await?;
+            let (mut protected, mut others) = undo.sort_folders().await?;
             let opened = lock(&context.without_undo).clone();
-            (others.into_iter().filter(|name| !opened.contains(name)).collect(), protected)
+            protected.retain(|name| writable.contains(name));
+            others.retain(|name| writable.contains(name) && !opened.contains(name));
+            (others, protected)
         };
         let (mut call, turn) = sandbox.reserve(&read_only, undo.begin(run, &protected)).await?;
         if let Some(turn) = turn? {

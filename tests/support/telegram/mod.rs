@@ -182,9 +182,9 @@ impl Telegram {
         self.write_as(OWNER, json!({"text": text}));
     }
 
-    /// In the writer's private chat, unless the fields name another.
-    pub fn write_as(&self, from: i64, fields: Value) {
-        self.write_batch(&[(from, fields)]);
+    /// In the writer's private chat, unless the fields name another. Returns its id.
+    pub fn write_as(&self, from: i64, fields: Value) -> i64 {
+        self.write_batch(&[(from, fields)])[0]
     }
 
     /// One poll gets them all. Returns their ids.

@@ -1,6 +1,14 @@
 //! The whole interface between channels and the core: requests in, events out.
 
+mod typed;
+
+use std::collections::BTreeMap;
+
+use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+
+pub use self::typed::{holds_key, key_among};
+use crate::config::Access;
 
 pub const MAX_MESSAGE_BYTES: usize = 256 * 1024;
 
@@ -25,6 +33,7 @@ pub enum Answer {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Incoming {
     /// The owner's own words.
     pub text: String,
@@ -36,13 +45,60 @@ pub struct Incoming {
     pub position: Option<i64>,
     /// The position of the message that it replies to.
     pub reply_to: Option<i64>,
+    /// What that message said, or the part of it that was picked.
+    pub quote: Option<Quote>,
+    pub attachment: Option<Attachment>,
+    /// Latitude and longitude.
+    pub location: Option<[f64; 2]>,
+    /// It is the new wording of the message at `position`.
+    pub is_edit: bool,
+    /// It may be one of several that belong together, such as the photos of an album.
+    pub more_may_follow: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Quote {
+    pub text: String,
+    /// The words are the sender's own, and so no outside text.
+    pub is_own: bool,
+}
+
+/// A file that the channel still holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attachment {
+    pub id: String,
+    pub name: String,
+}
+
+/// Who a conversation is with, where that is not the owner alone.
+#[derive(Clone, Debug, Default)]
+pub struct Guest {
+    pub id: i64,
+    /// A group has none.
+    pub name: Option<String>,
+    /// Those of the owner's that it may use, by their short names.
+    pub folders: BTreeMap<String, Access>,
+    pub sees_memory: bool,
+    /// The conversation that its questions go to.
+    pub approver: String,
+}
+
+/// What the core must be able to ask of a chat service.
+pub trait Chats: Send + Sync {
+    fn serves(&self, conversation: &str) -> bool;
+
+    fn guest_in(&self, conversation: &str) -> Option<Guest>;
+
+    /// Waits out an outage. An error is worded for the owner.
+    fn download<'a>(&'a self, file: &'a Attachment) -> BoxFuture<'a, anyhow::Result<Vec<u8>>>;
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
     Start,
-    Help,
+    /// With its topic.
+    Help(String),
     Ping,
     Stop,
     Reset,
@@ -50,7 +106,12 @@ pub enum Command {
     Undo(String),
     /// With the words after it.
     Policy(String),
+    /// With the words after it, which can hold a key.
+    Model(String),
+    Usage,
     Unknown(String),
+    /// An old message was edited, and now reads as a command.
+    Edited,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +134,13 @@ pub enum Event {
         name: String,
         origin: String,
         copy: String,
+        /// It is to be looked at, and a channel may shrink it.
+        #[serde(default)]
+        is_photo: bool,
+    },
+    /// The owner's message at this position holds a key, and is to be deleted.
+    Erase {
+        position: i64,
     },
     /// Steward's own line on what a run changed. `undo` is the run, if it changed files.
     Receipt {
@@ -90,10 +158,12 @@ pub enum Progress {
     Text(String),
     /// What a tool is doing now.
     Step(String),
+    /// Nothing happens until someone else answers.
+    Waiting,
 }
 
 /// Written by Steward from the parsed call. It is plain text, never Markdown.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Question {
     pub id: String,
     pub title: String,
@@ -132,43 +202,6 @@ pub enum ReplyKind {
     Notice,
 }
 
-impl Command {
-    pub const MENU: [(&str, Self, &str); 7] = [
-        ("start", Self::Start, "Say hello"),
-        ("help", Self::Help, "What I can do"),
-        ("ping", Self::Ping, "Check that I am up, and what I am doing"),
-        ("stop", Self::Stop, "Stop the current work"),
-        ("reset", Self::Reset, "Start a new conversation; memory is kept"),
-        ("undo", Self::Undo(String::new()), "Take back the latest changes to your folders"),
-        ("policy", Self::Policy(String::new()), "See or change what I may do without asking"),
-    ];
-}
-
-impl Request {
-    /// Reads the owner's own text as a command if it is one. A path such as `/folders/x` is not.
-    pub fn from_typed(incoming: Incoming) -> Self {
-        let mut words = incoming.text.split_whitespace();
-        let word = words.next().and_then(|word| word.strip_prefix('/')).unwrap_or_default();
-        let name = word.split('@').next().unwrap_or_default().to_lowercase();
-        let rest = words.collect::<Vec<_>>().join(" ");
-        let is_alone = rest.is_empty();
-        let is_word = (1..=32).contains(&name.len())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        match Command::MENU.into_iter().find(|(known, ..)| *known == name) {
-            Some((_, Command::Undo(_), _)) => Self::Command(Command::Undo(rest)),
-            Some((_, Command::Policy(_), _)) => Self::Command(Command::Policy(rest)),
-            // "/reset the counter" is a request, but "/stop now" must stop.
-            Some((_, command, _))
-                if is_alone || matches!(command, Command::Start | Command::Stop) =>
-            {
-                Self::Command(command)
-            }
-            None if is_alone && is_word => Self::Command(Command::Unknown(name)),
-            _ => Self::Message(incoming),
-        }
-    }
-}
-
 impl Event {
     pub fn reply(kind: ReplyKind, text: impl Into<String>) -> Self {
         Self::Reply { kind, text: text.into() }
@@ -176,6 +209,13 @@ impl Event {
 }
 
 impl Question {
+    /// Starts the id of an offer to go on past a budget.
+    pub const OFFER: &str = "more-";
+
+    pub fn is_offer(&self) -> bool {
+        self.id.starts_with(Self::OFFER)
+    }
+
     pub fn always_line(&self) -> Option<String> {
         self.always
             .as_ref()
@@ -197,62 +237,12 @@ impl Verdict {
 }
 
 impl Answer {
-    /// The short fixed list of words that answer a question.
-    pub fn from_words(text: &str) -> Option<Self> {
-        let words = text.trim().trim_end_matches(['.', '!']).replace(',', "").to_lowercase();
-        match words.as_str() {
-            "yes" | "y" | "ok" | "okay" | "yes please" => Some(Self::Yes),
-            "always" => Some(Self::Always),
-            "no" | "n" | "no thanks" => Some(Self::No),
-            _ => None,
-        }
-    }
-
     /// Where "always" is not on offer, it is a yes for this once.
     pub fn verdict_on(self, question: &Question) -> Verdict {
         match self {
             Self::Always if question.always.is_some() => Verdict::Always,
             Self::Yes | Self::Always => Verdict::Yes,
             Self::No => Verdict::No,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_listed_words_answer() {
-        for (text, expected) in [
-            (" Yes! ", Some(Answer::Yes)),
-            ("Yes, please.", Some(Answer::Yes)),
-            ("NO", Some(Answer::No)),
-            ("yes?", None),
-            ("yes but change the title", None),
-            ("yesterday", None),
-            ("", None),
-        ] {
-            assert_eq!(Answer::from_words(text), expected, "{text:?}");
-        }
-    }
-
-    #[test]
-    fn a_path_is_not_a_command() {
-        for (text, expected) in [
-            ("/Stop@steward_bot now", Some(Command::Stop)),
-            ("/stpo", Some(Command::Unknown("stpo".into()))),
-            ("/reset the counter", None),
-            ("/folders/notes", None),
-            ("/workspace is full", None),
-            ("/", None),
-        ] {
-            let command =
-                match Request::from_typed(Incoming { text: text.into(), ..<_>::default() }) {
-                    Request::Command(command) => Some(command),
-                    _ => None,
-                };
-            assert_eq!(command, expected, "{text}");
         }
     }
 }

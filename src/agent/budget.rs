@@ -1,0 +1,125 @@
+//! Counts what a run spends, stops it at a limit, and offers to go on.
+
+use anyhow::{Result, bail};
+
+use super::Agent;
+use super::run::{Halt, Run};
+use crate::config::Budget;
+use crate::gate::{self, Origin};
+use crate::model::Meter;
+use crate::protocol::{Question, Verdict};
+use crate::store::{RunId, Tx};
+use crate::text::{grouped, random_id};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Limit {
+    Day,
+    Tokens,
+    Steps,
+}
+
+/// Records its meter when it is dropped, so that a request which `/stop` cuts short counts too.
+pub struct Spending<'a> {
+    run: &'a Run<'a>,
+    pub meter: Meter,
+}
+
+impl Drop for Spending<'_> {
+    fn drop(&mut self) {
+        let Run { agent, store, conversation, state, .. } = self.run;
+        let add = |tx: &Tx, usage| tx.add_usage(&agent.today(), conversation, state.id, usage);
+        if let Err(error) =
+            store.tx(|tx| self.meter.readings().try_for_each(|usage| add(tx, usage)))
+        {
+            tracing::error!("tokens were spent and not recorded: {error:#}");
+        }
+    }
+}
+
+/// The step that a run's offers are parts of.
+pub fn offers_of(run: RunId) -> String {
+    format!("budget.{run}")
+}
+
+impl Agent {
+    pub fn today(&self) -> String {
+        self.timezone.now().date_naive().to_string()
+    }
+
+    /// What counts against today's budget so far, and that budget.
+    pub fn days_budget(&self, tx: &Tx) -> Result<(u64, u64)> {
+        let today = self.today();
+        let limit = self.budget.daily_tokens.max(tx.raised_limit(&today)?.unwrap_or(0));
+        Ok((tx.spent_on(&today)?.charged(), limit))
+    }
+}
+
+impl Run<'_> {
+    pub fn spending(&self) -> Spending<'_> {
+        Spending { run: self, meter: Meter::default() }
+    }
+
+    fn limit_reached(&self, tx: &Tx) -> Result<Option<Limit>> {
+        let ((today, most_today), (steps, tokens)) =
+            (self.agent.days_budget(tx)?, tx.charged_to(self.state.id)?);
+        let limits = [
+            (today >= most_today, Limit::Day),
+            (tokens >= self.agent.budget.run_tokens, Limit::Tokens),
+            (steps >= self.agent.budget.steps, Limit::Steps),
+        ];
+        let reached =
+            limits.into_iter().find_map(|(is_reached, limit)| is_reached.then_some(limit));
+        // An offer from before a restart may be about a day that is over.
+        if reached.is_none() {
+            tx.withdraw_questions(&offers_of(self.state.id))?;
+        }
+        Ok(reached)
+    }
+
+    /// If it is not, this returns once the owner has said to go on, or has written something else.
+    pub async fn is_within_budget(&self) -> Result<bool> {
+        let Some(limit) = self.store.tx(|tx| self.limit_reached(tx))? else { return Ok(true) };
+        let Budget { daily_tokens, run_tokens, steps, .. } = self.agent.budget;
+        let more = run_tokens.min(daily_tokens);
+        let (reached, key, offer) = match limit {
+            Limit::Day => (
+                format!("today's budget of {} tokens", grouped(daily_tokens)),
+                "daily_tokens",
+                format!("Yes allows {} more today. The budget renews at midnight.", grouped(more)),
+            ),
+            Limit::Tokens => (
+                format!("the limit of {} tokens for one request", grouped(run_tokens)),
+                "run_tokens",
+                "Yes allows as many again.".into(),
+            ),
+            Limit::Steps => (
+                format!("the limit of {steps} steps for one request"),
+                "steps",
+                "Yes allows as many again.".into(),
+            ),
+        };
+        let question = Question {
+            id: format!("{}{}", Question::OFFER, random_id(12)),
+            title: format!("I stopped at {reached}. Go on?"),
+            details: format!("{offer} The setting is budget.{key}."),
+            ..<_>::default()
+        };
+        // A yes is for this point of this run and this limit, also after a restart.
+        let (_, most_today) = self.store.tx(|tx| self.agent.days_budget(tx))?;
+        let step =
+            format!("{}/{}.{most_today}", offers_of(self.state.id), self.transcript.last_id());
+        let origin = Origin::new(self.conversation, step, self.state.clone());
+        match gate::ask(self.store, &origin, 0, question).await? {
+            Verdict::Yes | Verdict::Always => self.store.tx(|tx| {
+                let (today, most_today) = self.agent.days_budget(tx)?;
+                if limit == Limit::Day && today >= most_today {
+                    tx.raise_limit(&self.agent.today(), today.saturating_add(more))?;
+                }
+                tx.renew_run_budget(self.state.id).map(|()| false)
+            }),
+            Verdict::Passed if limit == Limit::Day => Ok(false),
+            Verdict::Passed => bail!(Halt::Overtaken),
+            _ => bail!(Halt::Budget(reached)),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Brings waiting messages into a run: joins a burst, and saves what is attached.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::time::{Instant, timeout_at};
+
+use super::run::Run;
+use crate::folders::SandboxPath;
+use crate::model::Image;
+use crate::protocol::{Attachment, Progress};
+use crate::tools::Services;
+use crate::{store, text};
+
+/// For the next part of an album, of a long text, or of several forwards.
+const JOIN_WAIT: Duration = Duration::from_millis(800);
+const FOLDER: &str = "/workspace/received";
+
+pub struct Saved {
+    pub path: SandboxPath,
+    pub bytes: usize,
+    /// For an image: its copy for the model, or why it has none.
+    pub image: Option<Result<Image>>,
+}
+
+impl Run<'_> {
+    /// Returns whether there were any.
+    pub async fn take_new_messages(&mut self) -> Result<bool> {
+        let (mut news, mut join_until, mut took_any) = (self.agent.news.subscribe(), None, false);
+        loop {
+            let Some(waiting) = self.store.tx(|tx| tx.next_new_message(self.conversation))? else {
+                match join_until {
+                    Some(until) if timeout_at(until, news.changed()).await.is_ok() => continue,
+                    _ => return Ok(took_any),
+                }
+            };
+            join_until = waiting.incoming.more_may_follow.then(|| Instant::now() + JOIN_WAIT);
+            let saved = match &waiting.incoming.attachment {
+                Some(file) => match self.save(file).await {
+                    Err(error) if store::is_passing(&error) => return Err(error),
+                    saved => Some(saved.map_err(|error| (file_name(file), error))),
+                },
+                None => None,
+            };
+            let (store, zone) = (self.store, self.agent.timezone);
+            store.tx(|tx| {
+                if let Some(Err((name, why))) = &saved {
+                    let notice = format!("I could not get {name}: {why:#}");
+                    tx.notify(self.conversation, notice)?;
+                }
+                self.transcript.take(tx, &waiting, saved.and_then(Result::ok), zone)
+            })?;
+            took_any = true;
+        }
+    }
+
+    /// After a crash it is saved again, under the same name.
+    async fn save(&self, file: &Attachment) -> Result<Saved> {
+        let chats =
+            self.agent.chats_of(self.conversation).context("this channel holds no files")?;
+        self.store.show_progress(
+            self.conversation,
+            Progress::Step(format!("Getting {}", file_name(file))),
+        );
+        let content = chats.download(file).await?;
+        let path = format!("{FOLDER}/{}-{}", &text::digest(&file.id)[..8], file_name(file));
+        let (path, services) =
+            (SandboxPath::try_from(path).map_err(anyhow::Error::msg)?, self.services.clone());
+        tokio::task::spawn_blocking(move || {
+            let Services { folders, home, .. } = &*services;
+            folders.write(&path, &content)?;
+            match Image::media_type_of(&content).map(|_| Image::keep(&content, &home.images())) {
+                Some(Err(error)) if store::is_passing(&error) => Err(error),
+                image => Ok(Saved { path, bytes: content.len(), image }),
+            }
+        })
+        .await?
+    }
+}
+
+/// Whoever made the file chose its name, which must be neither a path nor markup.
+fn file_name(file: &Attachment) -> String {
+    let plain = |c: char| if c.is_alphanumeric() || c == '.' || c == '-' { c } else { '_' };
+    text::tail(&file.name, 100).chars().map(plain).collect()
+}

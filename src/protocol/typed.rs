@@ -1,0 +1,159 @@
+//! Reads what a person typed: a command, an answer, a key.
+
+use super::{Answer, Command, Incoming, Question, Request};
+use crate::config::Api;
+use crate::text::nearest;
+
+const SHORTEST_KEY: usize = 6;
+
+impl Command {
+    pub const MENU: [(&str, Self, &str); 9] = [
+        ("start", Self::Start, "Say hello"),
+        ("help", Self::Help(String::new()), "What I can do"),
+        ("ping", Self::Ping, "Check that I am up, and what I am doing"),
+        ("stop", Self::Stop, "Stop the current work"),
+        ("reset", Self::Reset, "Start a new conversation; memory is kept"),
+        ("undo", Self::Undo(String::new()), "Take back the latest changes to your folders"),
+        ("policy", Self::Policy(String::new()), "See or change what I may do without asking"),
+        ("model", Self::Model(String::new()), "See or switch the model"),
+        ("usage", Self::Usage, "Tokens and cost, by day and by task"),
+    ];
+}
+
+/// A command's name and the words after it. A path such as `/folders/x` has none.
+fn split(text: &str) -> Option<(String, String)> {
+    let mut words = text.split_whitespace();
+    let name = words.next()?.strip_prefix('/')?.split('@').next()?.to_lowercase();
+    let is_word = (1..=32).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_word.then(|| (name, words.collect::<Vec<_>>().join(" ")))
+}
+
+fn looks_like_key(word: &str) -> bool {
+    let mut runs = word.split(|c: char| !c.is_ascii_alphanumeric());
+    word.starts_with("sk-") || word.starts_with("AIza") || runs.any(|run| run.len() >= 20)
+}
+
+/// Among the words after `/model`: the one that looks like a key, or else the one after the name.
+pub fn key_among(words: &str) -> Option<&str> {
+    let is_api = |word: &str| Api::NAMES.iter().any(|(name, _)| word.eq_ignore_ascii_case(name));
+    let bare: Vec<_> =
+        words.split_whitespace().filter(|word| !word.contains("://") && !is_api(word)).collect();
+    match bare[..] {
+        [name, key] if key.len() >= SHORTEST_KEY && !looks_like_key(name) => Some(key),
+        _ => bare.into_iter().find(|word| looks_like_key(word)),
+    }
+}
+
+/// Whether it is `/model` with a key, or a slip of the finger for that.
+pub fn holds_key(text: &str) -> bool {
+    split(text).is_some_and(|(name, rest)| match name.as_str() {
+        "model" => key_among(&rest).is_some(),
+        _ => {
+            nearest(&name, Command::MENU.map(|(name, ..)| name)) == Some("model")
+                && key_among(&rest).is_some_and(looks_like_key)
+        }
+    })
+}
+
+impl Request {
+    /// Reads the owner's own text as a command if it is one.
+    pub fn from_typed(incoming: Incoming) -> Self {
+        let Some((name, rest)) = split(&incoming.text) else { return Self::Message(incoming) };
+        let known = Command::MENU.into_iter().find(|(known, ..)| *known == name);
+        let command = match known.map(|(_, command, _)| command) {
+            Some(Command::Undo(_)) => Command::Undo(rest),
+            Some(Command::Policy(_)) => Command::Policy(rest),
+            Some(Command::Model(_)) => Command::Model(rest),
+            // "/help me with this" and "/reset the counter" are requests, but "/stop now" must stop.
+            Some(Command::Help(_)) if !rest.contains(' ') => Command::Help(rest),
+            Some(command)
+                if rest.is_empty() || matches!(command, Command::Start | Command::Stop) =>
+            {
+                command
+            }
+            None if rest.is_empty() || holds_key(&incoming.text) => Command::Unknown(name),
+            _ => return Self::Message(incoming),
+        };
+        // Telegram also reports an edit when only a message's reactions change.
+        Self::Command(if incoming.is_edit { Command::Edited } else { command })
+    }
+}
+
+fn plain(text: &str) -> String {
+    text.trim().trim_end_matches(['.', '!']).replace(',', "").to_lowercase()
+}
+
+impl Answer {
+    /// The short fixed list of words that answer a question.
+    pub fn from_words(text: &str, question: &Question) -> Option<Self> {
+        match plain(text).as_str() {
+            "yes" | "y" | "ok" | "okay" | "yes please" => Some(Self::Yes),
+            "go on" | "continue" if question.is_offer() => Some(Self::Yes),
+            "always" => Some(Self::Always),
+            "no" | "n" | "no thanks" => Some(Self::No),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_listed_words_answer() {
+        for (text, expected) in [
+            (" Yes! ", Some(Answer::Yes)),
+            ("Yes, please.", Some(Answer::Yes)),
+            ("NO", Some(Answer::No)),
+            ("go on", None),
+            ("yes?", None),
+            ("yes but change the title", None),
+            ("yesterday", None),
+            ("", None),
+        ] {
+            assert_eq!(Answer::from_words(text, &Question::default()), expected, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_path_is_not_a_command() {
+        for (text, expected) in [
+            ("/Stop@steward_bot now", Some(Command::Stop)),
+            ("/stpo", Some(Command::Unknown("stpo".into()))),
+            ("/modle sk-1", Some(Command::Unknown("modle".into()))),
+            ("/help undo", Some(Command::Help("undo".into()))),
+            ("/help me write", None),
+            ("/reset the counter", None),
+            ("/folders/notes", None),
+            ("/workspace is full", None),
+            ("/", None),
+        ] {
+            let command =
+                match Request::from_typed(Incoming { text: text.into(), ..<_>::default() }) {
+                    Request::Command(command) => Some(command),
+                    _ => None,
+                };
+            assert_eq!(command, expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_key_is_found_wherever_it_stands() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        for _ in 0..500 {
+            let name = rng
+                .choice(["gpt-6.2-sol", "meta-llama/Llama-3.3-70B-Instruct", "qwen3:8b"])
+                .unwrap();
+            let mut words = vec![name, "https://a.test/v1", "chat"];
+            words.truncate(rng.usize(..=3));
+            assert_eq!(key_among(&words.join(" ")), None);
+            let key = rng.choice(["sk-ant-a_b", "AIzaSy-x", "gsk_0123456789abcdefghijKL"]).unwrap();
+            words.push(key);
+            rng.shuffle(&mut words);
+            assert_eq!(key_among(&words.join(" ")), Some(key), "{words:?}");
+        }
+        assert_eq!(key_among("local http://a.test token-abc"), Some("token-abc"));
+    }
+}

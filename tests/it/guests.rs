@@ -1,0 +1,238 @@
+//! Members, and groups.
+
+use serde_json::{Value, json};
+
+use crate::gate::post;
+use crate::support::model::calls;
+use crate::support::steward::SECRET;
+use crate::support::telegram::{Sent, in_chat};
+use crate::support::*;
+
+const SAM: i64 = 2002;
+const GROUP: i64 = -1007;
+const PRIVATE: [&str; 6] =
+    ["owner-soul", "owner-user", "owner-fact", "owner-scratch", "buy milk", "HOME_KEY"];
+
+fn with_private_things(settings: &str) -> Steward {
+    let steward = Steward::new().configured(settings);
+    let files = ["SOUL.md", "USER.md", "MEMORY.md", "workspace/owner-scratch"];
+    files
+        .iter()
+        .zip(PRIVATE)
+        .for_each(|(file, content)| steward.write(&format!("home/{file}"), content));
+    steward.set_secret("HOME_KEY", &steward.site.address, SECRET);
+    steward.policy("rules: [{action: '*', decision: allow}]");
+    steward.serving()
+}
+
+fn snooping() -> Turn {
+    calls(&[
+        bash(
+            "ls -R /workspace /folders /skills; cat /workspace/* /folders/*/*; env; echo mine > own",
+        ),
+        ("read_file", json!({"path": "/folders/notes/todo.md"})),
+        ("send_file", json!({"path": "/workspace/../folders/notes/todo.md"})),
+        ("write_file", json!({"path": "/folders/notes/todo.md", "content": ""})),
+        ("remember", json!({"fact": "Likes jam."})),
+    ])
+}
+
+#[track_caller]
+fn assert_saw_nothing_private(steward: &Steward) {
+    let seen = steward.model.latest().raw;
+    assert_has(&seen, "Exit code 0");
+    assert!(!PRIVATE.iter().any(|private| seen.contains(private)), "{seen}");
+    assert_eq!(
+        [steward.read("notes/todo.md"), steward.read("home/MEMORY.md")],
+        ["buy milk\n", "owner-fact"]
+    );
+    assert!(!steward.path("home/workspace/own").exists());
+}
+
+fn from(steward: &Steward, user: i64, text: &str) -> Sent {
+    steward.telegram.write_as(user, json!({"text": text}));
+    steward.telegram.next()
+}
+
+#[test]
+fn a_member_has_nothing_of_the_owners_and_cannot_change_policy_or_model() {
+    let steward = with_private_things("telegram: {members: [2002]}");
+    steward.model.will([snooping(), say("done")]);
+    let reply = from(&steward, SAM, "Likes jam.");
+    assert_eq!((&reply.text[..], &reply.request["chat_id"]), ("done", &json!(SAM)));
+    assert_saw_nothing_private(&steward);
+    assert_eq!(steward.read("home/guests/2002/workspace/own"), "mine\n");
+    assert_has(&steward.read("home/guests/2002/MEMORY.md"), "Likes jam.");
+
+    steward.model.will([
+        call("write_file", json!({"path": "/folders/notes/new", "content": "x"})),
+        say("done"),
+    ]);
+    steward.telegram.exchange("owner's work");
+    for (command, expected) in [
+        ("/policy", "Only my owner"),
+        ("/policy read-only on", "Only my owner"),
+        ("/model other", "Only my owner"),
+        ("/usage", "Only my owner"),
+        ("/undo", "nothing to undo"),
+        ("/undo list", "nothing to undo"),
+        ("/undo 2", "changed no mapped folder"),
+        ("/help", "Folders: /workspace\n"),
+    ] {
+        assert_has(&from(&steward, SAM, command).text, expected);
+    }
+    assert_eq!(steward.read("notes/new"), "x");
+}
+
+#[test]
+fn a_members_question_goes_to_the_owner_whatever_the_owner_allows_themselves() {
+    let mut steward = with_private_things("telegram: {members: [{id: 2002, name: Sam}]}");
+    let with_secret = json!({"url": steward.site.url("/secret"), "headers": {"x-key": "steward-secret-HOME_KEY"}});
+    let own_url = steward.site.url("/lights");
+    steward.model.will([calls(&[
+        ("web_fetch", with_secret),
+        post(&steward, "/one", "1"),
+        ("web_fetch", json!({"url": own_url})),
+    ])]);
+    let asked = |steward: &Steward| {
+        let mut both = [steward.telegram.next(), steward.telegram.next()];
+        both.sort_by_key(|sent| sent.request["chat_id"].as_i64());
+        let [question, notice] = both;
+        assert!(
+            question.text.starts_with("For Sam: Send a ") && question.buttons() == ["Yes", "No"],
+            "{question:?}"
+        );
+        assert!(question.request["chat_id"] == OWNER && notice.text.contains("my owner's yes"));
+        question
+    };
+    steward.telegram.write_as(SAM, json!({"text": own_url}));
+    let question = asked(&steward);
+    steward.telegram.press(SAM, &question, "Yes");
+    assert_has(&from(&steward, SAM, "yes").text, "Only my owner");
+
+    steward.model.will([say("a"), say("b"), say("done")]);
+    assert_eq!(
+        [steward.telegram.exchange("my own matter"), steward.telegram.exchange("ok")],
+        ["a", "b"]
+    );
+    steward.crash_once_delivered();
+    assert!(steward.site.hits().is_empty());
+    steward.telegram.press(OWNER, &question, "Yes");
+    steward.telegram.reply_to(&asked(&steward), "no");
+    assert_eq!(steward.telegram.next().request["chat_id"], SAM);
+    assert_eq!(steward.site.lines(), ["POST /one"]);
+    assert_has(&steward.model.latest().contents("tool")[0], "secrets are the owner's alone");
+}
+
+#[test]
+fn what_is_granted_to_a_member_works_and_is_gone_with_the_grant() {
+    let granted =
+        "telegram: {members: [{id: 2002, memory: true, folders: {notes: ro, archive: rw}}]}";
+    let mut steward = with_private_things(granted);
+    steward.model.will([
+        shell("cat /folders/notes/*; touch /folders/notes/x /folders/archive/x"),
+        say("done"),
+        say("ok"),
+    ]);
+    from(&steward, SAM, "go");
+    let request = steward.model.latest();
+    assert!(
+        request.last("tool").contains("buy milk")
+            && request.last("tool").matches("Read-only file system").count() == 2
+    );
+    assert_has(&request.last("system"), "owner-fact");
+
+    steward.write(
+        "home/config.yaml",
+        steward
+            .read("home/config.yaml")
+            .replace("memory: true, folders: {notes: ro, archive: rw}", "name: Sam"),
+    );
+    steward.crash_once_delivered();
+    from(&steward, SAM, "what did you see?");
+    assert!(!PRIVATE.iter().any(|private| steward.model.latest().raw.contains(private)));
+
+    steward.write("home/config.yaml", "telegram:\n  members:\n  - {id: 1, folders: {nots: rw}}");
+    assert_has(
+        &steward.run(&["config", "check"]).err,
+        "config.yaml:3: telegram.members.0.folders.nots: no mapped",
+    );
+}
+
+fn in_group(steward: &Steward, user: i64, fields: Value) {
+    steward.telegram.write_as(user, in_chat(GROUP, fields));
+}
+
+#[test]
+fn in_a_group_only_an_owner_who_addresses_the_bot_is_heard_and_nothing_private_is_used() {
+    let steward = with_private_things("telegram: {members: [2002]}");
+    for (user, text) in [
+        (666, "@steward_test_bot hi"),
+        (SAM, "/ping"),
+        (OWNER, "hi all"),
+        (OWNER, "/ping@other_bot"),
+        (OWNER, "/roll"),
+    ] {
+        in_group(&steward, user, json!({"text": text}));
+    }
+    steward.model.will([snooping(), calls(&[post(&steward, "/", "x")]), say("done")]);
+    let friends = json!({"message_id": 1, "from": {"id": 666}, "text": "a friend's words"});
+    in_group(
+        &steward,
+        OWNER,
+        json!({"text": "@Steward_test_bot, look", "reply_to_message": friends}),
+    );
+    let question = steward.telegram.next();
+    assert_eq!(question.request["chat_id"], GROUP);
+    assert_saw_nothing_private(&steward);
+    let first = steward.model.request(0).last("user");
+    assert!(
+        first.contains("a friend's words\n</outside")
+            && first.ends_with(">\nlook")
+            && !first.contains("hi"),
+        "{first}"
+    );
+
+    steward.telegram.press(666, &question, "Yes");
+    steward.telegram.reply_as(SAM, &question, "yes");
+    for (command, expected) in
+        [("/usage@steward_test_bot", "Only my owner"), ("/start", "add -1007 to telegram.groups")]
+    {
+        in_group(&steward, OWNER, json!({"text": command}));
+        assert_has(&steward.telegram.next().text, expected);
+    }
+    assert!(steward.site.hits().is_empty());
+    steward.telegram.reply_to(&question, "yes");
+    assert_eq!((&steward.telegram.next().text[..], steward.site.hits().len()), ("done", 1));
+}
+
+#[test]
+fn an_enabled_group_is_the_owners_own_until_it_is_no_longer_enabled() {
+    let mut steward = with_private_things("telegram: {groups: [-1007]}");
+    steward.model.will([
+        call("read_file", json!({"path": "/folders/notes/todo.md"})),
+        say("done"),
+        say("ok"),
+    ]);
+    in_group(&steward, 666, json!({"text": "a stranger"}));
+    in_group(
+        &steward,
+        OWNER,
+        json!({"text": "to a friend", "reply_to_message": {"message_id": 1, "from": {"id": 666}}}),
+    );
+    in_group(&steward, OWNER, json!({"text": "my list?"}));
+    assert_eq!(steward.telegram.next().text, "done");
+    let seen = steward.model.latest().raw;
+    assert!(
+        seen.contains("buy milk")
+            && seen.contains("owner-fact")
+            && !seen.contains("stranger")
+            && !seen.contains("friend")
+    );
+
+    steward.write("home/config.yaml", "{}");
+    steward.crash_once_delivered();
+    in_group(&steward, OWNER, json!({"text": "@steward_test_bot again"}));
+    assert_eq!(steward.telegram.next().text, "ok");
+    assert!(!PRIVATE.iter().any(|private| steward.model.latest().raw.contains(private)));
+}
