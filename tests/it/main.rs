@@ -6,6 +6,7 @@
 mod support;
 
 mod agent;
+mod chaos;
 mod compose;
 mod files;
 mod gate;
