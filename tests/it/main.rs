@@ -9,6 +9,7 @@ mod agent;
 mod attachments;
 mod budgets;
 mod compaction;
+mod chaos;
 mod compose;
 mod files;
 mod formatting;
