@@ -57,7 +57,10 @@ fn add_reply(input: &mut Vec<Value>, reply: &Reply, is_own: bool) {
     });
     let items = reply.opaque.get(ITEMS).and_then(Value::as_array).filter(|_| is_own);
     let items = items.map_or(&[][..], Vec::as_slice);
-    for item in items {
+    // Reasoning is refused without the item that it led to.
+    let led_somewhere =
+        items.iter().rposition(|item| item["type"] != "reasoning").map_or(0, |last| last + 1);
+    for item in &items[..led_somewhere] {
         input.extend(if item["type"] == "function_call" {
             calls.next()
         } else {
@@ -108,7 +111,7 @@ pub fn read(assembly: &mut Assembly, event: &Value) -> Result<(), ModelError> {
     Ok(())
 }
 
-/// Ids are left out, since they name what was never stored.
+/// Only reasoning needs its id. That of any other item would name what was never stored.
 fn add_item(assembly: &mut Assembly, item: &Value) {
     let field = |name| item[name].as_str().unwrap_or_default().to_owned();
     let kept = match item["type"].as_str().unwrap_or_default() {
@@ -124,7 +127,7 @@ fn add_item(assembly: &mut Assembly, item: &Value) {
         }
         "reasoning" if non_empty(&item["encrypted_content"]).is_some() => {
             let summary = item["summary"].as_array().cloned().unwrap_or_default();
-            json!({"type": "reasoning", "summary": summary, "encrypted_content": item["encrypted_content"]})
+            json!({"type": "reasoning", "id": item["id"], "summary": summary, "encrypted_content": item["encrypted_content"]})
         }
         "message" => {
             let parts = item["content"].as_array().into_iter().flatten();

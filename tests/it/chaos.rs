@@ -416,7 +416,7 @@ impl Chaos {
         let Some((next, at)) = self.moves.pop_front_if(is_due) else { return };
         (self.moves_made, self.last_move) = (self.moves_made + 1, Instant::now());
         let (phone, job) = (&self.steward.telegram, &mut self.jobs[at]);
-        let write = |fields: Value| phone.write_as(job.chat, fields);
+        let write = |fields: Value| _ = phone.write_as(job.chat, fields);
         let Some(question) = &job.question else {
             return write(json!({"text": format!("Please see to {}.", job.name)}));
         };

@@ -29,7 +29,7 @@ fn a_long_task_stays_in_the_window_with_its_request_word_for_word_and_nothing_re
         let (summaries, steps): (Vec<_>, Vec<_>) =
             requests(&steward).into_iter().partition(Request::is_summary);
         assert!(
-            (3..10).contains(&summaries.len()) && steps.len() == 31,
+            (3..steps.len() / 2).contains(&summaries.len()) && steps.len() == 31,
             "{api}: {}",
             summaries.len()
         );

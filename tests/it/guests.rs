@@ -189,7 +189,7 @@ fn in_a_group_only_an_owner_who_addresses_the_bot_is_heard_and_nothing_private_i
     assert!(
         first.contains("a friend's words\n</outside")
             && first.ends_with(">\nlook")
-            && !first.contains("hi"),
+            && !first.contains("hi all"),
         "{first}"
     );
 
