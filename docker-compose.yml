@@ -69,6 +69,7 @@ services:
       STEWARD_BUDGET__STEPS:
       # Used while no other model is set up. Outside this file's network, such a name leads nowhere.
       STEWARD_LOCAL_MODEL_URL: http://llama.invalid.:8080/v1
+      STEWARD_LOCAL_CONTEXT: &context ${STEWARD_LOCAL_CONTEXT:-16384}
     logging: &logging
       driver: json-file
       options: {max-size: 10m, max-file: "3"}
@@ -91,7 +92,7 @@ services:
       - --hf-repo
       - ${STEWARD_LOCAL_MODEL:-unsloth/Qwen3.5-4B-GGUF:Q4_K_M}
       - --ctx-size
-      - ${STEWARD_LOCAL_CONTEXT:-16384}
+      - *context
       - --jinja
       - --host
       - 0.0.0.0

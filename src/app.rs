@@ -136,7 +136,7 @@ fn build_services(home: &Home, loaded: &Loaded, lock: &File) -> Result<Services>
     let policy = LivePolicy::open(home, tools::vocabulary(&folders))?;
     folders.hand_over_workspace(home)?;
     let store = Store::open(&home.state().join("steward.db"))?;
-    store.tx(|tx| tx.abandon_unfinished_actions().and_then(|()| tx.count_crashes()))?;
+    store.tx(|tx| tx.count_crashes().and_then(|()| tx.abandon_unfinished_actions()))?;
     let install = install_id(home, &store)?;
     // With the inode, a copy of a home does not take the original's containers for its own.
     let label = format!("{install}-{}", lock.metadata()?.ino());

@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::compaction::{self, Room};
-use super::run::{Halt, Run};
+use super::run::{Halt, Run, TOLD_TO_GUESTS};
+use crate::lock;
 use crate::model::{Completion, ErrorKind, Message, ModelError, Prompt};
 use crate::protocol::{Event, Progress, ReplyKind};
 
+const SUMMARY_RETRY: Duration = Duration::from_mins(10);
 const MAX_SQUEEZES: u32 = 5;
 /// With less, the instructions alone fill the window, and no summary would help.
 const LEAST_ROOM: usize = 500;
@@ -23,7 +25,6 @@ pub struct Setbacks {
     squeezes: u32,
     /// The tokens that the history is held to, where the window has proved to be no guide.
     room: Option<usize>,
-    summary_has_failed: bool,
 }
 
 impl Run<'_> {
@@ -41,7 +42,8 @@ impl Run<'_> {
     /// `None` if the run is to look at its messages and its budget again first.
     pub async fn ask_the_model(&mut self) -> Result<Option<Completion>> {
         let room = self.room();
-        let is_due = !self.setbacks.summary_has_failed
+        let failed_at = lock(&self.agent.failed_summaries).get(self.conversation).copied();
+        let is_due = failed_at.is_none_or(|at| at.elapsed() > SUMMARY_RETRY)
             && room.tokens >= LEAST_ROOM
             && room.is_overfull(&self.transcript.messages);
         let refusal = self.setbacks.too_long.clone();
@@ -51,24 +53,38 @@ impl Run<'_> {
         let error = match (cut, refusal) {
             (None, Some(refusal)) => bail!(Halt::TooLong(refusal)),
             (None, None) => match self.request().await {
-                Ok(completion) => {
-                    (self.setbacks.outage, self.setbacks.squeezes) = (None, 0);
+                None => return Ok(None),
+                Some(Ok(completion)) => {
+                    if self.setbacks.outage.take().is_some() {
+                        self.store.insist(|tx| tx.set_active(self.state.id, true)).await?;
+                    }
+                    self.setbacks.squeezes = 0;
                     return Ok(Some(completion));
                 }
-                Err(error) => error,
+                Some(Err(error)) => error,
             },
             (Some(cut), refusal) => {
                 match self.compact(cut, room).await.map_err(anyhow::Error::downcast::<ModelError>) {
                     Ok(()) => {
                         self.setbacks.too_long = None;
+                        lock(&self.agent.failed_summaries).remove(self.conversation);
                         return Ok(None);
                     }
                     Err(Err(other)) => return Err(other),
                     Err(Ok(error)) if matches!(error.kind, ErrorKind::TooLong(_)) => error,
                     // The history may well fit as it is.
                     Err(Ok(error)) if refusal.is_none() => {
-                        tracing::warn!("{}: no summary was made: {error}", self.conversation);
-                        self.setbacks.summary_has_failed = true;
+                        lock(&self.agent.failed_summaries)
+                            .insert(self.conversation.into(), Instant::now());
+                        if failed_at.is_none()
+                            && !error.kind.is_outage()
+                            && self.state.guest.is_none()
+                        {
+                            let notice = format!(
+                                "I could not summarise this long conversation, and go on with all of it.\n{error}"
+                            );
+                            self.store.tx(|tx| tx.notify(self.conversation, notice))?;
+                        }
                         return Ok(None);
                     }
                     Err(Ok(error)) if error.kind.is_outage() => error,
@@ -79,11 +95,17 @@ impl Run<'_> {
         self.get_over(error, room).await.map(|()| None)
     }
 
-    async fn request(&self) -> Result<Completion, ModelError> {
+    /// `None` if it was dropped for the rest of a burst.
+    async fn request(&self) -> Option<Result<Completion, ModelError>> {
         let images = self.services.home.images();
         let show = |progress| self.store.show_progress(self.conversation, progress);
         let prompt = self.prompt(&self.transcript.messages, &images);
-        self.agent.model.complete(&prompt, &mut self.spending().meter, show).await
+        let mut spending = self.spending();
+        tokio::select! {
+            biased;
+            result = self.agent.model.complete(&prompt, &mut spending.meter, show) => Some(result),
+            () = self.until_comment_is_followed() => None,
+        }
     }
 
     async fn get_over(&mut self, error: ModelError, room: Room) -> Result<()> {
@@ -118,10 +140,15 @@ impl Run<'_> {
     async fn wait_out(&mut self, error: ModelError) -> Result<()> {
         let mut news = self.agent.news.subscribe();
         if self.setbacks.outage.is_none() {
-            let notice = format!(
-                "{error}\nI keep trying, and will answer once it is back. /stop ends that."
-            );
-            self.store.tx(|tx| tx.notify(self.conversation, notice))?;
+            let why =
+                if self.state.guest.is_some() { TOLD_TO_GUESTS.into() } else { error.to_string() };
+            let notice =
+                format!("{why}\nI keep trying, and will answer once it is back. /stop ends that.");
+            // A crash during the wait is not this run's doing.
+            self.store.tx(|tx| {
+                tx.set_active(self.state.id, false)
+                    .and_then(|()| tx.notify(self.conversation, notice))
+            })?;
         }
         let lasted = self.setbacks.outage.get_or_insert_with(Instant::now).elapsed();
         if lasted > OUTAGE_PATIENCE {

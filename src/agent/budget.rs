@@ -6,7 +6,8 @@ use super::Agent;
 use super::run::{Halt, Run};
 use crate::config::Budget;
 use crate::gate::{self, Origin};
-use crate::model::Meter;
+use crate::lock;
+use crate::model::{Meter, Usage};
 use crate::protocol::{Question, Verdict};
 use crate::store::{RunId, Tx};
 use crate::text::{grouped, random_id};
@@ -26,14 +27,19 @@ pub struct Spending<'a> {
 
 impl Drop for Spending<'_> {
     fn drop(&mut self) {
-        let Run { agent, store, conversation, state, .. } = self.run;
-        let add = |tx: &Tx, usage| tx.add_usage(&agent.today(), conversation, state.id, usage);
-        if let Err(error) =
-            store.tx(|tx| self.meter.readings().try_for_each(|usage| add(tx, usage)))
-        {
-            tracing::error!("tokens were spent and not recorded: {error:#}");
-        }
+        let Run { agent, conversation, state, .. } = self.run;
+        let charge =
+            |usage| Charge { conversation: conversation.to_string(), run: state.id, usage };
+        lock(&agent.unrecorded).extend(self.meter.readings().map(charge));
+        // On a full disk they wait, and no run takes another step before they are recorded.
+        let _ = agent.record_spending();
     }
+}
+
+pub struct Charge {
+    conversation: String,
+    run: RunId,
+    usage: Usage,
 }
 
 /// The step that a run's offers are parts of.
@@ -44,6 +50,18 @@ pub fn offers_of(run: RunId) -> String {
 impl Agent {
     pub fn today(&self) -> String {
         self.timezone.now().date_naive().to_string()
+    }
+
+    pub(super) fn record_spending(&self) -> Result<()> {
+        let mut charges = lock(&self.unrecorded);
+        if !charges.is_empty() {
+            let add = |tx: &Tx, charge: &Charge| {
+                tx.add_usage(&self.today(), &charge.conversation, charge.run, charge.usage)
+            };
+            self.services.store.tx(|tx| charges.iter().try_for_each(|charge| add(tx, charge)))?;
+            charges.clear();
+        }
+        Ok(())
     }
 
     /// What counts against today's budget so far, and that budget.
@@ -78,6 +96,7 @@ impl Run<'_> {
 
     /// If it is not, this returns once the owner has said to go on, or has written something else.
     pub async fn is_within_budget(&self) -> Result<bool> {
+        self.agent.record_spending()?;
         let Some(limit) = self.store.tx(|tx| self.limit_reached(tx))? else { return Ok(true) };
         let Budget { daily_tokens, run_tokens, steps, .. } = self.agent.budget;
         let more = run_tokens.min(daily_tokens);

@@ -180,8 +180,8 @@ impl Run<'_> {
             self.summarise(earlier.trim_start_matches(HEADING), &messages[start..at], room).await?;
         let notes =
             text::shorten_middle(&notes, room.summary_bytes() - calls.len()).into_owned() + &calls;
-        let (through, kept) =
-            (ids[at - 1], kept.iter().map(|index| ids[*index]).collect::<Vec<_>>());
+        let kept = kept.iter().map(|index| ids[*index]).chain(ids[at..].iter().copied());
+        let (through, kept) = (ids[at - 1], kept.collect::<Vec<_>>());
         self.keep(|run, tx| {
             let conversation = run.conversation;
             outside::note_model_urls(
@@ -226,13 +226,15 @@ impl Run<'_> {
             let completion =
                 self.agent.model.complete(&prompt, &mut self.spending().meter, drop).await?;
             notes = completion.reply.text;
+            // Notes that ran on past their length would be shortened anyway.
             if let Some(why) = completion
                 .cut_off
+                .filter(|_| notes.len() < most)
                 .or(notes.trim().is_empty().then_some("The model wrote no summary."))
             {
                 bail!(ModelError::new(ErrorKind::BadReply, why));
             }
-            for notice in completion.notices {
+            for notice in completion.notices.into_iter().filter(|_| self.state.guest.is_none()) {
                 self.store.tx(|tx| tx.notify(self.conversation, notice))?;
             }
             if entries.peek().is_none() {

@@ -9,8 +9,8 @@ use super::run::Run;
 use crate::folders::SandboxPath;
 use crate::model::Image;
 use crate::protocol::{Attachment, Progress};
+use crate::text;
 use crate::tools::Services;
-use crate::{store, text};
 
 /// For the next part of an album, of a long text, or of several forwards.
 const JOIN_WAIT: Duration = Duration::from_millis(800);
@@ -36,10 +36,7 @@ impl Run<'_> {
             };
             join_until = waiting.incoming.more_may_follow.then(|| Instant::now() + JOIN_WAIT);
             let saved = match &waiting.incoming.attachment {
-                Some(file) => match self.save(file).await {
-                    Err(error) if store::is_passing(&error) => return Err(error),
-                    saved => Some(saved.map_err(|error| (file_name(file), error))),
-                },
+                Some(file) => Some(self.save(file).await.map_err(|error| (file_name(file), error))),
                 None => None,
             };
             let (store, zone) = (self.store, self.agent.timezone);
@@ -51,6 +48,20 @@ impl Run<'_> {
                 self.transcript.take(tx, &waiting, saved.and_then(Result::ok), zone)
             })?;
             took_any = true;
+        }
+    }
+
+    /// Returns if a forward or an album comes so soon that the message before was its comment.
+    pub async fn until_comment_is_followed(&self) {
+        let (mut news, until) = (self.agent.news.subscribe(), Instant::now() + JOIN_WAIT);
+        loop {
+            let next = self.store.tx(|tx| tx.next_new_message(self.conversation));
+            if next.is_ok_and(|next| next.is_some_and(|next| next.incoming.more_may_follow)) {
+                return;
+            }
+            if timeout_at(until, news.changed()).await.is_err() {
+                return std::future::pending().await;
+            }
         }
     }
 
@@ -69,10 +80,9 @@ impl Run<'_> {
         tokio::task::spawn_blocking(move || {
             let Services { folders, home, .. } = &*services;
             folders.write(&path, &content)?;
-            match Image::media_type_of(&content).map(|_| Image::keep(&content, &home.images())) {
-                Some(Err(error)) if store::is_passing(&error) => Err(error),
-                image => Ok(Saved { path, bytes: content.len(), image }),
-            }
+            let image =
+                Image::media_type_of(&content).map(|_| Image::keep(&content, &home.images()));
+            Ok(Saved { path, bytes: content.len(), image })
         })
         .await?
     }

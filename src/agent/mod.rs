@@ -12,9 +12,9 @@ mod undo;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::sync::watch;
 
 pub use self::receipt::files_changed;
@@ -50,6 +50,9 @@ pub struct Agent {
     chats: Option<Arc<dyn Chats>>,
     guests: Mutex<HashMap<i64, Arc<Services>>>,
     tools: Vec<ToolSpec>,
+    unrecorded: Mutex<Vec<budget::Charge>>,
+    /// When each conversation's latest summary failed, if it did.
+    failed_summaries: Mutex<HashMap<String, Instant>>,
     /// Runs that are one crash from being set aside go one at a time, so that the right one is.
     on_trial: tokio::sync::Mutex<()>,
 }
@@ -63,8 +66,20 @@ impl Agent {
         timezone: Zone,
     ) -> Self {
         let (services, tools) = (services.into(), tools::core_specs());
-        let (news, guests, on_trial) = <_>::default();
-        Self { model, services, budget, timezone, news, chats, guests, tools, on_trial }
+        let (news, guests, unrecorded, failed_summaries, on_trial) = <_>::default();
+        Self {
+            model,
+            services,
+            budget,
+            timezone,
+            news,
+            chats,
+            guests,
+            tools,
+            unrecorded,
+            failed_summaries,
+            on_trial,
+        }
     }
 
     fn chats_of(&self, conversation: &str) -> Option<&dyn Chats> {
@@ -111,12 +126,13 @@ impl Agent {
         if let Some(target) = undo {
             return self.undo(conversation, target).await;
         }
-        let Err(error) = Run::load(self, conversation, guest)?.until_answered().await else {
+        let Err(error) = Run::load(self, conversation, guest.clone())?.until_answered().await
+        else {
             return Ok(());
         };
         match error.downcast()? {
             Halt::Overtaken => store.tx(|tx| self.end_unfinished(tx, conversation, None)),
-            halt => store.tx(|tx| self.give_up(tx, conversation, &halt.to_string())),
+            halt => store.tx(|tx| self.give_up(tx, conversation, &halt.told_to(guest.as_ref()))),
         }
     }
 
@@ -137,7 +153,7 @@ impl Agent {
     }
 
     /// Ends the run with `why` as its reply. Messages that it has not seen go on waiting.
-    pub fn give_up(&self, tx: &Tx, conversation: &str, why: &str) -> Result<()> {
+    fn give_up(&self, tx: &Tx, conversation: &str, why: &str) -> Result<()> {
         self.end_unfinished(tx, conversation, Some(why))
     }
 
@@ -148,8 +164,25 @@ impl Agent {
         receipt::end_run(tx, conversation)
     }
 
+    /// For a run that ended in an error of Steward's own, or with none in a panic.
+    pub fn end_after_fault(&self, conversation: &str, error: Option<anyhow::Error>) -> Result<()> {
+        let told = error.as_ref().filter(|_| self.guest_in(conversation).is_none());
+        let fault = told.map_or("a fault in Steward, which its log shows".into(), |error| {
+            format!("a fault in Steward: {error:#}")
+        });
+        let store = &self.services.store;
+        let gave_up = store.tx(|tx| {
+            // Otherwise the same message would meet the same fault again.
+            ensure!(error.is_some() && tx.has_taken_messages(conversation)?);
+            self.give_up(tx, conversation, &format!("I had to stop because of {fault}"))
+        });
+        gave_up.or_else(|_| {
+            store.tx(|tx| self.set_aside(tx, conversation, &format!("it ran into {fault}")))
+        })
+    }
+
     /// Ends the run without reading any of it again, and keeps it from all later requests.
-    pub fn set_aside(&self, tx: &Tx, conversation: &str, why: &str) -> Result<()> {
+    fn set_aside(&self, tx: &Tx, conversation: &str, why: &str) -> Result<()> {
         if let Some(run) = tx.current_run(conversation)? {
             tx.set_aside(conversation, run)?;
         }

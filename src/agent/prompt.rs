@@ -70,6 +70,7 @@ pub fn user_message(
     conversation: &str,
     Waiting { at, incoming, .. }: &Waiting,
     saved: Option<Saved>,
+    history: &[Message],
     zone: Zone,
 ) -> Result<Message> {
     outside::note_owner_urls(tx, conversation, &incoming.text)?;
@@ -115,6 +116,9 @@ pub fn user_message(
         Some(Quote { text, is_own: true }) => {
             lines.push(format!("[In reply to their own words: {text:?}]"))
         }
+        Some(Quote { text, .. }) if has_said(history, text) => {
+            lines.push(format!("[In reply to your words: {text:?}]"))
+        }
         Some(Quote { text, .. }) => lines.push(fence("the message that this replies to", text)?),
         None => {}
     }
@@ -122,4 +126,12 @@ pub fn user_message(
         lines.push(fence("forwarded by the owner", forwarded)?);
     }
     Ok(Message::User { context: lines.join("\n"), words: incoming.text.clone(), images })
+}
+
+/// Whether the model wrote this in the conversation, which a chat shows without its markup.
+fn has_said(history: &[Message], quote: &str) -> bool {
+    let is_layout = |c: char| c.is_ascii_punctuation() || c.is_whitespace() || "•◦…".contains(c);
+    let quote = quote.replace(is_layout, "");
+    let says_it = |message: &Message| matches!(message, Message::Assistant(reply) if reply.text.replace(is_layout, "").contains(&quote));
+    !quote.is_empty() && history.iter().rev().any(says_it)
 }

@@ -1,7 +1,6 @@
 //! The loop: ask the model, run its calls, and go on until it answers.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 
@@ -11,7 +10,7 @@ use super::{Agent, prompt, receipt, short_request};
 use crate::gate::{Origin, RunState, outside};
 use crate::model::{BYTES_PER_TOKEN, Completion, Message, ModelError};
 use crate::protocol::{Event, Guest, ReplyKind, Verdict};
-use crate::store::{self, Store, Tx};
+use crate::store::{Store, Tx};
 use crate::text;
 use crate::tools::{self, Context, Output, Services};
 
@@ -22,7 +21,6 @@ const OVERTAKEN: &str =
     "Not run: a new message from the owner came first. Read it, and call again if that still fits.";
 const UNSEEN: &str = "The model could not take an image here, so it has not seen any sent so far. \
     /model switches to one that can.";
-const DISK_RETRY: Duration = Duration::from_secs(3);
 /// One result takes at most this part of the model's window.
 const RESULTS_PER_WINDOW: usize = 6;
 
@@ -50,6 +48,22 @@ pub enum Halt {
          try again, or /reset.\n{0}"
     )]
     NoSummary(ModelError),
+}
+
+/// What a server says of itself, and where it is, is the owner's business.
+pub const TOLD_TO_GUESTS: &str = "I get no answer from my model.";
+
+impl Halt {
+    pub fn told_to(&self, guest: Option<&Guest>) -> String {
+        match (self, guest) {
+            (Self::Model(_) | Self::Instructions(_), Some(_)) => {
+                tracing::warn!("a guest got no answer: {self}");
+                format!("{TOLD_TO_GUESTS} My log says why.")
+            }
+            (_, Some(_)) => self.to_string().lines().take(1).collect(),
+            (_, None) => self.to_string(),
+        }
+    }
 }
 
 /// One stretch of work, from waiting messages to their answer.
@@ -129,17 +143,15 @@ impl<'a> Run<'a> {
 
     /// Records what was paid for or cannot be done again, and waits for room on a full disk.
     pub async fn keep(&mut self, record: impl Fn(&mut Self, &Tx) -> Result<()>) -> Result<()> {
-        let store = self.store;
-        let mut kept = store.tx(|tx| record(self, tx));
-        while let Some(error) = kept.as_ref().err().filter(|error| store::is_passing(error)) {
-            tracing::error!("{}: a step waits to be stored: {error:#}", self.conversation);
-            tokio::time::sleep(DISK_RETRY).await;
-            kept = store.tx(|tx| {
+        let (store, mut is_stale) = (self.store, false);
+        let attempt = |tx: &Tx| {
+            if std::mem::replace(&mut is_stale, true) {
                 self.transcript = Transcript::load(tx, self.conversation)?;
-                record(self, tx)
-            });
-        }
-        kept
+            }
+            record(self, tx)
+        };
+        store.insist(attempt).await?;
+        self.agent.record_spending()
     }
 
     fn record(&mut self, tx: &Tx, completion: &Completion) -> Result<()> {
@@ -151,7 +163,8 @@ impl<'a> Run<'a> {
             tx.leave_out_images(conversation)?;
             self.transcript = Transcript::load(tx, conversation)?;
         }
-        for notice in notices.iter().map(String::as_str).chain(saw_no_images.then_some(UNSEEN)) {
+        let notices = notices.iter().filter(|_| self.state.guest.is_none());
+        for notice in notices.map(String::as_str).chain(saw_no_images.then_some(UNSEEN)) {
             tx.notify(conversation, notice)?;
         }
         if reply.calls.is_empty() {

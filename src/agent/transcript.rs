@@ -67,7 +67,10 @@ impl<'a> Transcript<'a> {
         zone: Zone,
     ) -> Result<()> {
         tx.note_taken(waiting)?;
-        self.append(tx, prompt::user_message(tx, self.conversation, waiting, saved, zone)?)
+        self.append(
+            tx,
+            prompt::user_message(tx, self.conversation, waiting, saved, &self.messages, zone)?,
+        )
     }
 
     pub fn add_result(&mut self, tx: &Tx, call_id: String, output: &Output) -> Result<()> {

@@ -122,7 +122,10 @@ impl Home {
     fn create_files(&self, files: &[(&str, &str)]) -> std::io::Result<()> {
         for (name, content) in files {
             match File::options().write(true).create_new(true).mode(0o600).open(self.join(name)) {
-                Ok(mut file) => file.write_all(content.as_bytes())?,
+                // Left empty by a full disk, it would pass for the owner's own.
+                Ok(mut file) => file
+                    .write_all(content.as_bytes())
+                    .inspect_err(|_| _ = fs::remove_file(self.join(name)))?,
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 Err(error) => return Err(error),
             }

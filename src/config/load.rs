@@ -66,6 +66,11 @@ fn servers(environment: &Environment) -> Result<Servers> {
         openai: environment.parse(&["OPENAI_BASE_URL", "OPENAI_API_BASE"])?,
         anthropic: environment.parse(&["ANTHROPIC_BASE_URL"])?,
         local: environment.parse(&["STEWARD_LOCAL_MODEL_URL"])?,
+        // To llama.cpp, 0 means as much as the model can take.
+        local_window: environment
+            .get("STEWARD_LOCAL_CONTEXT")
+            .and_then(|size| size.parse().ok())
+            .filter(|size| *size > 0),
         keys: Vec::new(),
     };
     for (provider, variable) in
@@ -306,6 +311,13 @@ mod tests {
             ("", &[own, anthropic], "Chat gpt-5.4 own -"),
             ("name: claude-x", &[openai, anthropic], "Anthropic claude-x api.anthropic.com a"),
             ("name: claude-x", &[own, anthropic], "Chat claude-x own -"),
+            ("api_key: sk-ant-1", &[own], "Chat gpt-5.4 own sk-ant-1"),
+            (
+                "fallbacks: [{name: gpt-x, api_key: sk-proj-1}]",
+                &[own, openai],
+                "not plain which server",
+            ),
+            ("fallbacks: [{name: llama, api_key: gsk_1}]", &[], "not plain which server"),
             ("api: chat", &[openai], "Chat gpt-5.4 api.openai.com o"),
             ("api: anthropic", &[own, openai], "Anthropic claude-sonnet-5-5 api.anthropic.com -"),
             ("api_key: sk-ant-1", &[], "Anthropic claude-sonnet-5-5 api.anthropic.com sk-ant-1"),

@@ -72,6 +72,7 @@ pub struct Servers {
     pub openai: Option<ServiceUrl>,
     pub anthropic: Option<ServiceUrl>,
     pub local: Option<ServiceUrl>,
+    pub local_window: Option<u32>,
     /// A key goes to the server beside it, and nowhere else.
     pub keys: Vec<(ServiceUrl, Secret)>,
 }
@@ -172,7 +173,6 @@ impl Servers {
         config: &ModelConfig,
         beside: Option<&ModelSpec>,
     ) -> Result<ModelSpec, &'static str> {
-        let beside = beside.filter(|other| other.missing().is_none());
         let url = match (&config.base_url, beside) {
             (Some(url), _) => url.clone(),
             (None, Some(other)) => self.server_beside(config, other)?,
@@ -186,13 +186,15 @@ impl Servers {
             Some(Provider::OpenAi) => Api::Responses,
             _ => Api::Chat,
         });
-        let is_optional = self.local.as_ref() == Some(&url) && config.base_url.is_none();
+        let is_optional = self.local.as_ref() == Some(&url);
         let name = config.name.as_deref().or(same.map(|same| same.name.as_str()));
         let name = name.map_or_else(|| default_name(api, provider, is_optional), Ok)?;
         let key = (config.api_key.as_ref())
             .or(same.and_then(|same| same.key.as_ref()))
             .or(self.key_for(&url));
-        let settings = ModelConfig { fallbacks: Vec::new(), ..config.clone() };
+        let served = self.local_window.filter(|_| is_optional);
+        let window = config.window.min(served.unwrap_or(u32::MAX));
+        let settings = ModelConfig { fallbacks: Vec::new(), window, ..config.clone() };
         Ok(ModelSpec { api, name: name.into(), key: key.cloned(), url, settings, is_optional })
     }
 
@@ -200,10 +202,7 @@ impl Servers {
         let of_name = config.name.as_deref().and_then(Provider::of_model);
         let provider = match (config.api, &config.api_key) {
             (Some(Api::Anthropic), _) => Provider::Anthropic,
-            (_, None) if self.openai.is_some() => Provider::OpenAi,
-            (_, Some(key)) if self.openai.is_some() => {
-                Provider::of_key(key).filter(|_| config.api.is_none()).unwrap_or(Provider::OpenAi)
-            }
+            _ if self.openai.is_some() => Provider::OpenAi,
             (_, Some(key)) => Provider::of_key(key).or(of_name).unwrap_or(Provider::OpenAi),
             (api, None) => {
                 let anthropic = api.is_none().then_some(Provider::Anthropic);
@@ -234,7 +233,14 @@ impl Servers {
             return Ok(elsewhere.flatten().unwrap_or_else(|| other.url.clone()));
         };
         match (Provider::of_key(key), of_name.map(|provider| self.url_of(provider))) {
-            (Some(provider), _) => Ok(self.url_of(provider)),
+            // The provider's variable may name a proxy for it, or another vendor altogether.
+            (Some(provider), _) => {
+                let url = self.url_of(provider);
+                let is_proxy = self.key_for(&url).and_then(Provider::of_key) == Some(provider);
+                (Provider::at(&url) == Some(provider) || is_proxy)
+                    .then_some(url)
+                    .ok_or(AMBIGUOUS_KEY)
+            }
             (None, Some(url)) if is_closed || url == other.url => Ok(url),
             (None, None) if other_provider.is_none() && !is_closed => Ok(other.url.clone()),
             _ => Err(AMBIGUOUS_KEY),

@@ -11,6 +11,7 @@ use crate::store::{Store, StoredQuestion, Tx};
 const NOT_AN_ANSWER: &str = "I cannot tell that this yes is for the open question. \
     Please answer it again, with its buttons or as a reply to it.";
 const NOT_YOURS: &str = "Only my owner can answer that, and I have asked.";
+const HOW_TO_ANSWER: &str = "Answer with the buttons, or as a reply to this message.";
 const PATIENCE_SECONDS: i64 = 24 * 60 * 60;
 /// A program could swap its question for another while the owner types a yes to the first.
 const SWAP_SECONDS: i64 = 10 * 60;
@@ -41,6 +42,15 @@ pub async fn ask(
             let waiting = format!("That needs my owner's yes, so I have asked: {}", question.title);
             tx.notify(&origin.conversation, waiting)?;
             question.title = format!("For {name}: {}", question.title);
+            question.remark = Some(
+                question
+                    .remark
+                    .iter()
+                    .map(String::as_str)
+                    .chain([HOW_TO_ANSWER])
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            );
         }
         tx.ask(&origin.conversation, asked_in, &origin.step, nth, &question)?;
         Ok(Some(question.id))
@@ -85,9 +95,13 @@ pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Resul
         };
         let is_meant = match message.reply_to {
             Some(to) => shown.contains(&to),
-            None if answerable.len() > 1 => false,
-            // The owner's own conversation goes on meanwhile, and has its own use for a yes.
-            None if asked.conversation != conversation && sent != shown.end() + 1 => false,
+            // A bare word could be meant for another question, another person or the model.
+            None if answerable.len() > 1
+                || message.is_among_others
+                || asked.conversation != conversation =>
+            {
+                false
+            }
             None => {
                 answer == Answer::No
                     || !tx.was_given_up_since(&asked.conversation, asked.asked_at - SWAP_SECONDS)?

@@ -44,8 +44,9 @@ pub fn text(topic: &str, guest: Option<&Guest>, agent: &Agent) -> String {
     let folders = agent
         .services_for(guest)
         .map_or_else(|error| format!("{error:#}"), |services| services.folders.names().join(", "));
-    let asking = match guest.and_then(|guest| guest.name.as_ref()) {
-        Some(_) => "I ask my owner",
+    let asking = match guest.map(|guest| &guest.name) {
+        Some(Some(_)) => "I ask my owner",
+        Some(None) => "I ask: answer with the buttons",
         None => "I ask: answer with the buttons, or yes or no",
     };
     format!(

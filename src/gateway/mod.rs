@@ -22,10 +22,9 @@ pub use self::undo::{Undoable, undoable};
 pub use self::usage::metrics;
 use crate::agent::Agent;
 use crate::protocol::{Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request};
-use crate::store::{Delivery, Feed, Store, Tx};
+use crate::store::{self, Delivery, Feed, Store, Tx};
 use crate::{gate, lock, text};
 
-const STORE_RETRY: Duration = Duration::from_secs(5);
 /// How long `/stop` and `/undo` wait for what a call has changed to be on record.
 const SETTLING: Duration = Duration::from_secs(10);
 
@@ -38,6 +37,23 @@ struct Shared {
     workers: Mutex<Option<HashMap<String, JoinHandle<()>>>>,
     /// Keeps a message from starting a run while `/stop` is ending one.
     intake: tokio::sync::Mutex<()>,
+}
+
+/// How a channel that can deliver a request twice tells it from others.
+pub struct Arrival {
+    pub key: String,
+    /// A message's position in its chat, and its text.
+    pub wording: Option<(i64, String)>,
+    pub is_edit: bool,
+}
+
+impl Arrival {
+    /// Returns whether it is news, which an edit that leaves the text as it was is not.
+    fn note(&self, tx: &Tx, conversation: &str) -> Result<bool> {
+        tx.note_received(&self.key)?;
+        let Some((position, words)) = &self.wording else { return Ok(true) };
+        Ok(tx.note_wording(conversation, *position, &text::digest(words)[..16])? || !self.is_edit)
+    }
 }
 
 impl Gateway {
@@ -67,12 +83,12 @@ impl Gateway {
         Ok(feed)
     }
 
-    /// Once this returns, the request is on disk and the channel may acknowledge it. A request
-    /// with a `key` that was seen before does nothing.
+    /// Once this returns, the request is on disk and the channel may acknowledge it. One that has
+    /// arrived before does nothing.
     pub async fn submit(
         &self,
         conversation: &str,
-        key: Option<&str>,
+        arrival: Option<&Arrival>,
         request: Request,
     ) -> Result<()> {
         if matches!(request, Request::Command(Command::Undo(_))) {
@@ -80,7 +96,7 @@ impl Gateway {
             let _ = tokio::time::timeout(SETTLING, self.agent().services.undo.flush()).await;
         }
         let _in_turn = self.0.intake.lock().await;
-        if let Some(key) = key
+        if let Some(Arrival { key, .. }) = arrival
             && self.store().tx(|tx| tx.was_received(key))?
         {
             return Ok(());
@@ -93,8 +109,11 @@ impl Gateway {
             end(worker).await;
             let _ = tokio::time::timeout(SETTLING, self.agent().settled(conversation)).await;
         }
-        let stored = self.store().synced_tx(|tx| {
-            key.map(|key| tx.note_received(key)).transpose()?;
+        // If a /stop cannot be stored, its run stays stopped until the channel brings it again.
+        self.store().synced_tx(|tx| {
+            if !arrival.map_or(Ok(true), |arrival| arrival.note(tx, conversation))? {
+                return Ok(());
+            }
             match request {
                 Request::Message(message) => take_message(tx, conversation, &message),
                 Request::Answer { question, answer } => {
@@ -110,10 +129,10 @@ impl Gateway {
                     }
                 }
             }
-        });
+        })?;
         self.wake(conversation);
         self.agent().news.send_replace(());
-        stored
+        Ok(())
     }
 
     /// The channel has put the event before the owner.
@@ -153,37 +172,19 @@ impl Gateway {
     async fn work(self, conversation: String) {
         while self.keep_working(&conversation) {
             let ran = AssertUnwindSafe(self.agent().run(&conversation)).catch_unwind().await;
-            let (agent, store) = (self.agent(), self.store());
             let ended = match ran {
                 Ok(Ok(())) => continue,
                 // A full disk passes, and the run then goes on from its last recorded step.
-                Ok(Err(error)) if crate::store::is_passing(&error) => Err(error),
+                Ok(Err(error)) if store::is_passing(&error) => Err(error),
                 Ok(Err(error)) => {
                     tracing::error!("{conversation}: {error:#}");
-                    let why = format!("a fault in Steward: {error:#}");
-                    let gave_up = store.tx(|tx| {
-                        agent.give_up(tx, &conversation, &format!("I had to stop because of {why}"))
-                    });
-                    gave_up.or_else(|_| {
-                        store.tx(|tx| {
-                            agent.set_aside(tx, &conversation, &format!("it ran into {why}"))
-                        })
-                    })
+                    self.agent().end_after_fault(&conversation, Some(error))
                 }
-                Err(_) => store.tx(|tx| {
-                    agent.set_aside(
-                        tx,
-                        &conversation,
-                        "it ran into a fault in Steward, which its log shows",
-                    )
-                }),
+                Err(_) => self.agent().end_after_fault(&conversation, None),
             };
             if let Err(error) = ended {
-                tracing::error!(
-                    "{conversation}: nothing can be stored; is the disk full? {error:#}"
-                );
+                store::wait_for_room(&error).await;
             }
-            tokio::time::sleep(STORE_RETRY).await;
         }
         crate::allocator::give_back_free_memory();
     }
@@ -214,12 +215,6 @@ fn take_message(tx: &Tx, conversation: &str, message: &Incoming) -> Result<()> {
             "That message is over the limit of {limit} KiB. Send the text as a file instead."
         );
         return tx.notify(conversation, refusal);
-    }
-    if let Some(position) = message.position {
-        let wording = text::digest(&format!("{:?}", (&message.text, &message.forwarded)));
-        if !tx.note_wording(conversation, position, &wording[..16])? && message.is_edit {
-            return Ok(());
-        }
     }
     if let Some(kind) = &message.unreadable {
         tx.notify(

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::commands::Said;
 use crate::agent::{Agent, files_changed};
+use crate::config::Access;
 use crate::store::{List, RunId, StoredRun, Tx};
 
 const USAGE: &str =
@@ -17,7 +18,8 @@ pub fn run(words: &str, tx: &Tx, conversation: &str, agent: &Agent) -> Result<Sa
     let latest =
         |conversation| anyhow::Ok(tx.runs_with_changes(conversation, 1)?.pop().map(|run| run.id));
     // A guest sees and takes back only the runs of their own conversation.
-    let only = agent.guest_in(conversation).map(|_| conversation);
+    let guest = agent.guest_in(conversation);
+    let only = guest.as_ref().map(|_| conversation);
     let target = match words.to_lowercase().as_str() {
         "list" => return list(tx, only, agent),
         "" if only.is_some() => latest(only)?,
@@ -43,6 +45,17 @@ pub fn run(words: &str, tx: &Tx, conversation: &str, agent: &Agent) -> Result<Sa
         },
     };
     let Some(target) = target else { return Ok(Said::Refusal(NOTHING.into())) };
+    if guest.is_some() {
+        let folders = &agent.services_for(guest.as_ref())?.folders;
+        let is_theirs = |path: &String| {
+            folders.mapped().any(|root| root.path == *path && root.access == Access::Rw)
+        };
+        if !tx.changed_roots(target, List::Made)?.iter().all(is_theirs) {
+            return Ok(Said::Refusal(
+                "That changed a folder which this chat can no longer write to.".into(),
+            ));
+        }
+    }
     if tx.has_unanswered(conversation)?
         || tx.find_run(target)?.is_none_or(|run| run.ended_at.is_none())
     {

@@ -26,7 +26,7 @@ struct Conversation {
     used_ids: HashSet<String>,
 }
 
-pub fn body(wire: &Wire, prompt: &Prompt, assembly: &mut Assembly) -> Body {
+pub fn body(wire: &Wire, prompt: &Prompt, window: u32, assembly: &mut Assembly) -> Body {
     let tools = prompt.tools.iter().map(
         |tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters}),
     );
@@ -36,7 +36,6 @@ pub fn body(wire: &Wire, prompt: &Prompt, assembly: &mut Assembly) -> Body {
     let mut settings = json!({
         "model": model.name,
         "stream": true,
-        "max_tokens": (model.settings.window / 4).min(MOST_OUTPUT_TOKENS),
         "system": [{"type": "text", "text": prompt.system, "cache_control": cached}],
         "cache_control": (!tools.is_empty()).then_some(&cached),
         "output_config": model.settings.reasoning_effort.as_ref().map(|effort| json!({"effort": effort})),
@@ -45,6 +44,7 @@ pub fn body(wire: &Wire, prompt: &Prompt, assembly: &mut Assembly) -> Body {
 
     let mut conversation = Conversation::default();
     let _ = serde_json::to_writer(&mut conversation.digest, &settings);
+    settings["max_tokens"] = (window / 4).min(MOST_OUTPUT_TOKENS).into();
     let image = |image: &Image| {
         let mut block =
             json!({"type": "image", "source": {"type": "base64", "media_type": image.media_type}});

@@ -101,7 +101,13 @@ impl Assembly {
                     || is_call_cut
                     || (self.ending == Some(Ending::Filtered) && !reply.calls.is_empty()) =>
             {
-                return Err(ModelError::new(ErrorKind::BadReply, why));
+                // A reply that had so little room was crowded out by the prompt.
+                let is_crowded = self.ending == Some(Ending::OutOfRoom)
+                    && self.usage.output < self.usage.input / 3;
+                return Err(ModelError::new(
+                    if is_crowded { ErrorKind::TooLong(None) } else { ErrorKind::BadReply },
+                    why,
+                ));
             }
             None if is_blank => {
                 return Err(ModelError::new(ErrorKind::Empty, "The model sent an empty reply."));

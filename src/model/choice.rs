@@ -98,8 +98,17 @@ impl Choices {
     /// `words` are `default`, or any of a name, a URL, an API and a key.
     pub fn choose(&self, words: &str, current: &ModelSpec) -> Result<()> {
         let mut stored = self.read()?;
+        let is_default = words.eq_ignore_ascii_case("default");
+        // Going back to the settings, or changing them, brings their own keys back too.
+        if is_default
+            || stored.chosen.as_ref().is_none_or(|old| old.instead_of != self.configured_digest())
+        {
+            for model in self.configured.iter().filter(|model| model.key.is_some()) {
+                stored.keys.remove(model.url.as_str());
+            }
+        }
         stored.chosen = None;
-        if !words.eq_ignore_ascii_case("default") {
+        if !is_default {
             let mut wish = parse(words)?;
             let listed =
                 self.configured.iter().find(|model| Some(&model.name) == wish.name.as_ref());

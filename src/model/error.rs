@@ -162,7 +162,7 @@ impl ModelError {
                 "Check model.name, model.api and model.base_url, which usually ends in /v1.",
             ),
             (400 | 415 | 422, _) => (ErrorKind::Rejected, ""),
-            (429 | 502..=504 | 529, _) => (ErrorKind::Busy(pause), ""),
+            (429 | 502..=504 | 520..=524 | 529, _) => (ErrorKind::Busy(pause), ""),
             (408 | 409 | 500.., _) if pause.is_some_and(|pause| !pause.is_zero()) => {
                 (ErrorKind::Busy(pause), "")
             }

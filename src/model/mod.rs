@@ -154,9 +154,12 @@ impl Model {
         routes
     }
 
-    /// Of the model that the next request goes to.
+    /// Of the first model; while that is down, the largest of those that can stand in.
     pub fn window(&self) -> usize {
-        self.in_order()[0].window() as usize
+        let routes = lock(&self.routes);
+        let standing_in =
+            routes.iter().filter(|route| routes[0].has_just_failed() && !route.has_just_failed());
+        standing_in.map(|route| route.window()).max().unwrap_or_else(|| routes[0].window()) as usize
     }
 
     /// Never returns an empty reply. A prompt that is too long is the caller's to shorten.
@@ -168,7 +171,16 @@ impl Model {
     ) -> Result<Completion, ModelError> {
         let (preferred, mut failures) = (lock(&self.routes)[0].clone(), Vec::new());
         for route in self.in_order() {
-            match route.complete(prompt, meter, &show).await {
+            let is_preferred = Arc::ptr_eq(&route, &preferred);
+            // A small one might cut the prompt unseen, while a later one can take all of it.
+            let result = match !is_preferred
+                && prompt.tokens() > route.window() as usize
+                && (route.window() as usize) < self.window()
+            {
+                true => Err(ModelError::new(ErrorKind::TooLong(None), "Its window is too small.")),
+                false => route.complete(prompt, meter, &show).await,
+            };
+            match result {
                 Ok(mut completion) => {
                     let own = failures.iter().find(|(failed, _)| Arc::ptr_eq(failed, &preferred));
                     let own = own
@@ -182,7 +194,9 @@ impl Model {
                     }
                     return Ok(completion);
                 }
-                Err(error) if matches!(error.kind, ErrorKind::TooLong(_)) => return Err(error),
+                Err(error) if is_preferred && matches!(error.kind, ErrorKind::TooLong(_)) => {
+                    return Err(error);
+                }
                 Err(error) => failures.push((route, error)),
             }
         }
@@ -202,13 +216,17 @@ impl Model {
     }
 }
 
-/// It is an outage if waiting may bring any of the models back.
+/// Its kind is that of the failure that can be mended soonest.
 fn combined(mut failures: Vec<(Arc<Route>, ModelError)>) -> ModelError {
     if let [_] = failures[..] {
         return failures.remove(0).1;
     }
     let lines = failures.iter().map(|(route, error)| format!("\n{}: {error}", route.model().name));
     let outage = failures.iter().any(|(_, error)| error.kind.is_outage());
-    let kind = if outage { ErrorKind::Busy(None) } else { failures[0].1.kind };
+    let too_long = failures
+        .iter()
+        .map(|(_, error)| error.kind)
+        .find(|kind| matches!(kind, ErrorKind::TooLong(_)));
+    let kind = too_long.or(outage.then_some(ErrorKind::Busy(None))).unwrap_or(failures[0].1.kind);
     ModelError::new(kind, format!("Every model failed.{}", lines.collect::<String>()))
 }

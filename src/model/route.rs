@@ -8,8 +8,8 @@ use tokio::time::{Instant, sleep_until};
 use super::wire::Wire;
 use super::{Completion, ErrorKind, Message, Meter, ModelError, Prompt, Usage, price};
 use crate::config::ModelSpec;
-use crate::lock;
 use crate::protocol::Progress;
+use crate::{lock, text};
 
 const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
 /// A longer one is not waited out here, so that a fallback gets its turn.
@@ -32,6 +32,8 @@ struct Learnt {
     /// The end of the pause that it asked for. It holds for every conversation.
     not_before: Option<Instant>,
     window: Option<u32>,
+    /// Of the latest request: its segment, its messages, and the tokens that the server read.
+    last_read: (String, usize, u32),
     is_failure_told: bool,
     is_cutting_told: bool,
 }
@@ -110,7 +112,9 @@ impl Route {
                 Some(missing) => Err(ModelError::new(ErrorKind::Lasting, missing)),
                 None => {
                     self.wire
-                        .complete(prompt, usage, |text| show(Progress::Text(text.into())))
+                        .complete(prompt, self.window(), usage, |text| {
+                            show(Progress::Text(text.into()))
+                        })
                         .await
                 }
             };
@@ -167,13 +171,24 @@ impl Route {
 
     /// Ollama drops what does not fit and says nothing, but its count of tokens shows it.
     fn notice_cutting(&self, prompt: &Prompt, usage: &Usage) -> Option<String> {
-        let read = usage.input;
-        let is_suspect =
-            usage.is_counted && read > FEWEST_BELIEVED && (read as usize) < prompt.tokens() / 2;
-        if !is_suspect || read as usize >= prompt.fewest_tokens() {
+        let read = Some(usage.input).filter(|read| usage.is_counted && *read > FEWEST_BELIEVED)?;
+        let start = prompt.history.first().map(Message::text).unwrap_or_default();
+        let (segment, length) =
+            (prompt.cache_key() + text::head(&start, 500), prompt.history.len());
+        let mut learnt = lock(&self.learnt);
+        let before = std::mem::replace(&mut learnt.last_read, (segment.clone(), length, read));
+        // Servers drop old reasoning, which also lowers the count.
+        let has_reasoning = |message: &Message| matches!(message, Message::Assistant(reply) if !reply.opaque.is_empty() || reply.text.contains("</think>"));
+        let has_shrunk_at_a_limit = before.0 == segment
+            && length > before.1
+            && read < before.2
+            && before.2 > before.2.next_power_of_two() / 4 * 3
+            && !prompt.history.iter().any(has_reasoning);
+        let is_far_too_few =
+            (read as usize) < prompt.tokens() / 2 && (read as usize) < prompt.fewest_tokens();
+        if !has_shrunk_at_a_limit && !is_far_too_few {
             return None;
         }
-        let mut learnt = lock(&self.learnt);
         learnt.window = Some(read.next_power_of_two().max(4096));
         (!std::mem::replace(&mut learnt.is_cutting_told, true)).then(|| {
             format!(
@@ -192,7 +207,10 @@ impl Route {
         }
         let last = lock(&self.learnt).last.clone();
         match last {
-            Some((_, Some(error))) if error.kind != ErrorKind::Unreachable => {
+            Some((_, Some(error)))
+                if error.kind != ErrorKind::Unreachable
+                    && error.message != ModelSpec::NOT_SET_UP =>
+            {
                 anyhow::bail!("the last request failed: {error}")
             }
             Some((at, None)) if at.elapsed() < REMEMBERED_FOR => {}

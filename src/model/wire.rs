@@ -128,6 +128,7 @@ impl Wire {
     pub async fn complete(
         &self,
         prompt: &Prompt<'_>,
+        window: u32,
         usage: &mut Usage,
         on_text: impl Fn(&str),
     ) -> Result<Completion, ModelError> {
@@ -135,7 +136,9 @@ impl Wire {
         let (body, read): (_, fn(&mut Assembly, &Value) -> _) = match self.model.api {
             Api::Chat => (chat::body(self, prompt), chat_stream::read),
             Api::Responses => (responses::body(self, prompt), responses::read),
-            Api::Anthropic => (anthropic::body(self, prompt, &mut assembly), anthropic::read),
+            Api::Anthropic => {
+                (anthropic::body(self, prompt, window, &mut assembly), anthropic::read)
+            }
         };
         let (patience, saw_done) = (self.model.settings.timeout, Arc::new(AtomicBool::new(false)));
         let stalled = |_| {
@@ -160,7 +163,13 @@ impl Wire {
                 Err(silence) => return Err(stalled(silence)),
             };
             let (shown, size) = (assembly.reply.text.len(), assembly.size());
-            read(&mut assembly, &event).and_then(|()| assembly.check_size())?;
+            // A server that is overloaded says so in its first event, and charges nothing.
+            read(&mut assembly, &event).inspect_err(|_| {
+                if size == 0 {
+                    *usage = Usage::default()
+                }
+            })?;
+            assembly.check_size()?;
             if let Some(text) = assembly.reply.text.get(shown..).filter(|text| !text.is_empty()) {
                 on_text(text);
             }

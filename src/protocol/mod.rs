@@ -54,6 +54,8 @@ pub struct Incoming {
     pub is_edit: bool,
     /// It may be one of several that belong together, such as the photos of an album.
     pub more_may_follow: bool,
+    /// Others write in its chat too, so it may be meant for one of them.
+    pub is_among_others: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -229,7 +231,7 @@ impl Verdict {
             Self::Yes => "Approved",
             Self::Always => "Approved, also from now on; /policy can take that back",
             Self::No => "Declined",
-            Self::Passed => "Declined: you wrote something else",
+            Self::Passed => "Declined: another message came instead",
             Self::Expired => "Expired unanswered",
             Self::Withdrawn => "Withdrawn: nothing waits for it any longer",
         }

@@ -4,8 +4,6 @@ use super::{Answer, Command, Incoming, Question, Request};
 use crate::config::Api;
 use crate::text::nearest;
 
-const SHORTEST_KEY: usize = 6;
-
 impl Command {
     pub const MENU: [(&str, Self, &str); 9] = [
         ("start", Self::Start, "Say hello"),
@@ -34,13 +32,22 @@ fn looks_like_key(word: &str) -> bool {
     word.starts_with("sk-") || word.starts_with("AIza") || runs.any(|run| run.len() >= 20)
 }
 
+/// Neither "/model qwen3:8b please" nor "/model use claude-opus-5-5" holds a key.
+fn is_plainly_second(name: &str, key: &str) -> bool {
+    !name.chars().all(char::is_alphabetic) && key.len() >= 10 && !key.contains([':', '/', '.'])
+}
+
 /// Among the words after `/model`: the one that looks like a key, or else the one after the name.
 pub fn key_among(words: &str) -> Option<&str> {
     let is_api = |word: &str| Api::NAMES.iter().any(|(name, _)| word.eq_ignore_ascii_case(name));
     let bare: Vec<_> =
         words.split_whitespace().filter(|word| !word.contains("://") && !is_api(word)).collect();
     match bare[..] {
-        [name, key] if key.len() >= SHORTEST_KEY && !looks_like_key(name) => Some(key),
+        [name, key]
+            if !looks_like_key(name) && (words.contains("://") || is_plainly_second(name, key)) =>
+        {
+            Some(key)
+        }
         _ => bare.into_iter().find(|word| looks_like_key(word)),
     }
 }
@@ -75,7 +82,7 @@ impl Request {
             None if rest.is_empty() || holds_key(&incoming.text) => Command::Unknown(name),
             _ => return Self::Message(incoming),
         };
-        // Telegram also reports an edit when only a message's reactions change.
+        // It stands far up in the chat, where /stop or /undo meant something else.
         Self::Command(if incoming.is_edit { Command::Edited } else { command })
     }
 }
@@ -154,6 +161,7 @@ mod tests {
             rng.shuffle(&mut words);
             assert_eq!(key_among(&words.join(" ")), Some(key), "{words:?}");
         }
+        assert_eq!(["qwen3:8b please", "use claude-opus-5-5"].map(key_among), [None, None]);
         assert_eq!(key_among("local http://a.test token-abc"), Some("token-abc"));
     }
 }

@@ -34,6 +34,8 @@ use crate::{lock, text};
 
 pub const MAX_OUTPUT_BYTES: usize = 16 << 20;
 const MAX_CALLS_AT_ONCE: usize = 8;
+/// For each guest, besides the owner's: a call that waits for a yes keeps its place.
+const GUESTS_CALLS_AT_ONCE: usize = 2;
 const RESTART_PATIENCE: Duration = Duration::from_secs(30);
 /// Making and removing containers keeps a small machine busy, so both wait until a quick call's
 /// result is on its way.
@@ -128,7 +130,7 @@ impl Sandbox {
             read_only: <_>::default(),
             packages: own.packages.clone(),
             last_start_failed: AtomicBool::new(false),
-            calls: own.calls.clone(),
+            calls: Semaphore::new(GUESTS_CALLS_AT_ONCE).into(),
             tasks: own.tasks.clone(),
         }))
     }

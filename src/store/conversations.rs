@@ -47,8 +47,8 @@ impl Tx<'_> {
         let mut messages = Vec::from_iter(summary.map(|summary| (SUMMARY, Message::note(summary))));
         if !messages.is_empty() {
             let sql = "SELECT id, body FROM messages
-                       WHERE id IN (SELECT value FROM json_each(?)) AND NOT is_set_aside ORDER BY id";
-            messages.extend(self.all(sql, [kept], read)?);
+                       WHERE id IN (SELECT value FROM json_each(?)) AND id <= ? AND NOT is_set_aside ORDER BY id";
+            messages.extend(self.all(sql, params![kept, after], read)?);
         }
         let sql = "SELECT id, body FROM messages
                    WHERE conversation = ? AND id > ? AND NOT is_set_aside ORDER BY id";

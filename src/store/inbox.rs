@@ -54,6 +54,11 @@ impl Tx<'_> {
         Ok(self.one(sql, [conversation], first::<i64>)?.is_some())
     }
 
+    pub fn has_taken_messages(&self, conversation: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM inbox WHERE conversation = ? AND in_transcript";
+        Ok(self.one(sql, [conversation], first::<i64>)?.is_some())
+    }
+
     pub fn has_new_messages(&self, conversation: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM inbox WHERE conversation = ? AND NOT in_transcript";
         Ok(self.one(sql, [conversation], first::<i64>)?.is_some())

@@ -67,9 +67,9 @@ impl Store {
             Ok(connection)
         };
         Ok(Self(Arc::new(Shared {
-            connection: Mutex::new(
-                open().with_context(|| format!("cannot open {}", file.display()))?,
-            ),
+            connection: Mutex::new(open().with_context(|| {
+                format!("cannot open {}; is its disk full, or read-only?", file.display())
+            })?),
             listeners: <_>::default(),
             question_settled: watch::Sender::new(()),
         })))
@@ -78,6 +78,16 @@ impl Store {
     /// A transaction that survives the end of this process.
     pub fn tx<T>(&self, work: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
         self.commit(&mut lock(&self.0.connection), work)
+    }
+
+    /// Waits for room on a full disk. For the record of something that has happened already.
+    pub async fn insist<T>(&self, mut work: impl FnMut(&Tx) -> Result<T>) -> Result<T> {
+        loop {
+            match self.tx(&mut work) {
+                Err(error) if is_passing(&error) => wait_for_room(&error).await,
+                result => return result,
+            }
+        }
     }
 
     /// A transaction that survives a power cut too, at the price of a wait for the disk.
@@ -186,4 +196,9 @@ pub fn is_passing(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref().map(std::io::Error::kind);
     matches!(code, Some(CannotOpen | DatabaseBusy | DiskFull | ReadOnly | SystemIoFailure))
         || matches!(kind, Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded))
+}
+
+pub async fn wait_for_room(error: &anyhow::Error) {
+    tracing::error!("nothing can be stored; is the disk full? {error:#}");
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
 }

@@ -44,10 +44,12 @@ impl Tx<'_> {
         )
     }
 
-    /// For the start of a core. A run that waited for the owner has crashed nothing.
+    /// For the start of a core, before its actions are abandoned. A run that waited for the owner has crashed nothing.
     pub fn count_crashes(&self) -> Result<()> {
         self.run(
-            "UPDATE runs INDEXED BY open_runs SET crashes = crashes + 1 WHERE ended_at IS NULL AND is_active
+            "UPDATE runs INDEXED BY open_runs SET crashes = crashes + 1, crashes_in_calls = crashes_in_calls
+                 + EXISTS (SELECT 1 FROM audit WHERE run = runs.id AND outcome = 'started')
+             WHERE ended_at IS NULL AND is_active
              AND conversation NOT IN (SELECT conversation FROM questions WHERE verdict IS NULL)",
             [],
         )?;
@@ -65,8 +67,14 @@ impl Tx<'_> {
         Ok(self.one(sql, [conversation], first)?.unwrap_or(0))
     }
 
+    pub fn set_active(&self, run: RunId, is_active: bool) -> Result<()> {
+        self.run("UPDATE runs SET is_active = ? WHERE id = ?", params![is_active, run]).map(drop)
+    }
+
+    /// For a run that has got further. Crashes within a call stay, since the model may make it again.
     pub fn forget_crashes(&self, run: RunId) -> Result<()> {
-        self.run("UPDATE runs SET crashes = 0 WHERE id = ? AND crashes > 0", [run]).map(drop)
+        self.run("UPDATE runs SET crashes = crashes_in_calls WHERE id = ? AND crashes > 0", [run])
+            .map(drop)
     }
 
     /// Hides the run's messages from the model without reading them, and closes its actions.

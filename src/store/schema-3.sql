@@ -1,6 +1,6 @@
 -- What the model is told of the messages up to `starts_after`, unless those came before a /reset.
 ALTER TABLE conversations ADD COLUMN summary TEXT;
--- The ids of those among them that it still sees word for word, as a JSON list.
+-- A JSON list of ids. Those among these messages that it names are still seen word for word.
 ALTER TABLE conversations ADD COLUMN kept TEXT NOT NULL DEFAULT '[]';
 -- The images of the messages up to this id are left out.
 ALTER TABLE conversations ADD COLUMN blind_through INTEGER NOT NULL DEFAULT 0;
@@ -12,11 +12,15 @@ ALTER TABLE messages ADD COLUMN is_set_aside INTEGER NOT NULL DEFAULT 0;
 
 -- The run's own messages have higher ids than this.
 ALTER TABLE runs ADD COLUMN after_message INTEGER NOT NULL DEFAULT 0;
-UPDATE runs SET after_message = (SELECT coalesce(max(id), 0) FROM messages) WHERE ended_at IS NULL;
+UPDATE runs SET after_message = (
+    SELECT coalesce(max(id), 0) FROM messages
+    WHERE conversation = runs.conversation AND json_array_length(body, '$.calls') = 0
+) WHERE ended_at IS NULL;
 -- A core is working on it. Found so at a start, that core has crashed.
 ALTER TABLE runs ADD COLUMN is_active INTEGER NOT NULL DEFAULT 0;
--- Since its last finished call.
+-- Those within a call, and any others since its last finished call.
 ALTER TABLE runs ADD COLUMN crashes INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD COLUMN crashes_in_calls INTEGER NOT NULL DEFAULT 0;
 -- What counts against its budget, since it began or the owner said to go on.
 ALTER TABLE runs ADD COLUMN steps INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE runs ADD COLUMN charged_tokens INTEGER NOT NULL DEFAULT 0;

@@ -87,7 +87,7 @@ impl Tool for UseTool {
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let Self { name, arguments } = permit.spend();
         ensure!(name != Self::NAME, "Not run: use_tool cannot call itself");
-        context.record(crate::store::Outcome::Done)?;
+        context.record(crate::store::Outcome::Done).await?;
         registry::call_with(&name, Value::Object(arguments), context).await
     }
 }

@@ -61,7 +61,7 @@ impl Context {
         }
         let part = self.with(self.origin.next_part());
         part.authorize(action).await?.spend();
-        part.record(Outcome::Done).map(|()| true)
+        part.record(Outcome::Done).await.map(|()| true)
     }
 
     /// Runs `work`, which writes to `path` and nowhere else, within a turn of this run.
@@ -132,7 +132,7 @@ impl Context {
             };
             part.authorize(action).await?.spend();
             let left = undo.keep_withheld(run).await?;
-            part.record(if left.is_empty() { Outcome::Done } else { Outcome::Failed })?;
+            part.record(if left.is_empty() { Outcome::Done } else { Outcome::Failed }).await?;
             Ok(left)
         };
         let kept = keep.await;

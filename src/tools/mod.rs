@@ -171,8 +171,8 @@ impl Context {
         Self { origin: origin.into(), ..self.clone() }
     }
 
-    fn record(&self, outcome: Outcome) -> Result<()> {
-        self.services.store.tx(|tx| tx.record_outcome(&self.origin.step, outcome))
+    async fn record(&self, outcome: Outcome) -> Result<()> {
+        self.services.store.insist(|tx| tx.record_outcome(&self.origin.step, outcome)).await
     }
 
     /// The text to return, and a note on where the rest is. Code gets all of it.

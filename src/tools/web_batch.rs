@@ -78,7 +78,7 @@ impl Tool for WebBatch {
             let (part, url) = (context.with(context.origin.next_part()), request.0.url.to_string());
             let sent =
                 async { WebFetch::send_once(part.authorize(request).await?, &part).await }.await;
-            part.record(http::outcome_of(sent.as_ref().map(|response| response.status)))?;
+            part.record(http::outcome_of(sent.as_ref().map(|response| response.status))).await?;
             let line = match sent {
                 Ok(response) => {
                     good += usize::from(response.status.is_success());

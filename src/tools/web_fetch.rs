@@ -113,7 +113,7 @@ async fn follow(
     let (mut request, mut reach) = spend(permit, context)?;
     for _ in 0..=MAX_REDIRECTS {
         let response = services.net.send(&request, reach).await;
-        context.record(http::outcome_of(response.as_ref().map(|response| response.status)))?;
+        context.record(http::outcome_of(response.as_ref().map(|response| response.status))).await?;
         let response = response?;
         let Some(location) = &response.redirect else { return Ok((request, response, reach)) };
         *trail += &format!("{} to {}\n", response.status, text::shorten(location.as_str(), 1000));
@@ -124,10 +124,11 @@ async fn follow(
             continue;
         }
         if reach == Reach::Public {
-            let served = std::iter::once(next.0.url.clone());
+            let served = || std::iter::once(next.0.url.clone());
             services
                 .store
-                .tx(|tx| outside::note_served_urls(tx, conversation, &request.url, served))?;
+                .insist(|tx| outside::note_served_urls(tx, conversation, &request.url, served()))
+                .await?;
         }
         (request, reach) = spend(context.authorize(next).await?, context)?;
     }
@@ -171,9 +172,11 @@ async fn present(
     if reach == Reach::Public {
         let (store, conversation) = (&context.services.store, &context.origin.conversation);
         let links: Vec<_> = outside::urls_in(&text).take(MAX_LINKS_PER_PAGE).collect();
-        store.tx(|tx| {
-            outside::note_served_urls(tx, conversation, &request.url, links.into_iter())
-        })?;
+        store
+            .insist(|tx| {
+                outside::note_served_urls(tx, conversation, &request.url, links.iter().cloned())
+            })
+            .await?;
     }
     let cut = response.cut.map(|why| format!("\n[cut short: {why}]")).unwrap_or_default();
     let output =

@@ -180,7 +180,7 @@ impl Undo {
 
     /// Returns once what has been changed so far is on record, by a call that runs or one that crashed.
     pub async fn flush(self: &Arc<Self>) -> Result<()> {
-        if self.holder.borrow().is_none() {
+        if self.holder.borrow().is_none() && Marker::find(self)?.is_none() {
             return Ok(());
         }
         self.alone(|_, _| Ok(())).await

@@ -13,7 +13,7 @@ use super::dir::{Opened, TO_WRITE};
 use super::restore::restore;
 use super::scan::{Purpose, Scan};
 use super::{Undo, autorun};
-use crate::store::{List, RunId};
+use crate::store::{self, List, RunId};
 use crate::text::temporary_name;
 
 const MARKER_KEY: &str = "undo.turn";
@@ -68,7 +68,14 @@ impl Turn {
     /// Nothing of the run's may be writing any longer.
     pub async fn end(mut self) -> Result<()> {
         let Some(held) = self.0.take() else { return Ok(()) };
-        tokio::task::spawn_blocking(move || held.end()).await?
+        let undo = held.undo.clone();
+        let mut ended = tokio::task::spawn_blocking(move || held.end()).await?;
+        // The marker is still there, and whoever has the folders next ends the turn.
+        while let Some(error) = ended.as_ref().err().filter(|error| store::is_passing(error)) {
+            store::wait_for_room(error).await;
+            ended = undo.flush().await;
+        }
+        ended
     }
 
     /// Ends the turn after `work`, which Steward itself does on this thread.

@@ -111,3 +111,15 @@ fn metrics_need_the_token() {
         assert_has(&metrics, &format!("\n{line}\n"));
     }
 }
+
+#[test]
+fn an_overloaded_server_costs_nothing() {
+    let steward = Steward::new().speaking("anthropic");
+    let overloaded =
+        json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}});
+    steward
+        .model
+        .will([Turn::Status(200, format!("event: error\ndata: {overloaded}\n\n")), say("ok")]);
+    assert_eq!(steward.run(&["ask", "hi"]).out, "ok\n");
+    assert_has(&steward.run(&["ask", "/usage"]).out, "budget: 100 of");
+}

@@ -71,20 +71,19 @@ fn a_failed_summary_drops_no_history() {
     let steward = Steward::new().with("STEWARD_MODEL__WINDOW", "5000").serving();
     let failure = Turn::Status(400, json!({"error": {"message": "no summary today"}}).to_string());
     steward.model.answer_with(|_| say("ok"));
-    steward.model.will_summarize(vec![failure; 3]);
+    steward.model.will_summarize(vec![failure; 2]);
     let long = |start| format!("{start} {}", "words ".repeat(600));
-    for start in ["first", "second"] {
-        assert_eq!(steward.telegram.exchange(&long(start)), "ok");
-    }
-    assert!(requests(&steward).iter().any(Request::is_summary));
+    assert_eq!(steward.telegram.exchange(&long("first")), "ok");
+    assert_has(&steward.telegram.exchange(&long("second")), "could not summarise");
+    assert_eq!([steward.telegram.next().text, steward.telegram.exchange("more")], ["ok"; 2]);
+    assert_eq!(requests(&steward).iter().filter(|request| request.is_summary()).count(), 1);
     assert_has(&steward.model.latest().raw, "first words");
 
     steward.model.set_window(3500);
     assert_has(&steward.telegram.exchange(&long("third")), "Nothing is lost");
     assert_eq!(steward.telegram.exchange("again"), "ok");
-    let summarised: String =
-        requests(&steward).iter().rev().take(4).map(|request| &request.raw[..]).collect();
-    assert_has(&summarised, "first words");
+    let summaries = requests(&steward).into_iter().filter(Request::is_summary).skip(2);
+    assert_has(&summaries.map(|request| request.raw).collect::<String>(), "first words");
 }
 
 #[test]
@@ -119,4 +118,27 @@ fn a_new_segment_has_what_was_remembered_in_the_old_one_and_reset_drops_its_summ
         steward.telegram.exchange(text);
     }
     assert!(!steward.model.latest().raw.contains("SUMMARY"));
+}
+
+#[test]
+fn the_open_request_outlasts_a_summary_of_the_summary() {
+    let steward = Steward::new().with("STEWARD_MODEL__WINDOW", "60000");
+    let filling = call("find_tools", json!({"query": "x".repeat(140_000)}));
+    let too_long = json!({"error": {"message": "maximum context length is 5000 tokens"}});
+    steward.model.will([filling, Turn::Status(400, too_long.to_string()), say("done")]);
+    steward.model.will_summarize([say(&"long notes ".repeat(700))]);
+    assert_eq!(steward.run(&["ask", "the very request"]).out, "done\n");
+    assert_has(&steward.model.latest().last("user"), "SUMMARY 1");
+    assert_has(&steward.model.latest().last("user"), "the very request");
+}
+
+#[test]
+fn a_reply_that_the_prompt_crowds_out_gets_room() {
+    let steward = Steward::new().serving();
+    let usage = json!({"prompt_tokens": 16_000, "completion_tokens": 384});
+    let cut = json!({"choices": [{"delta": {"reasoning_content": "hm"}, "finish_reason": "length"}], "usage": usage});
+    steward.model.will([say("one"), Turn::Status(200, format!("data: {cut}\n\n")), say("two")]);
+    steward.telegram.exchange(&"words ".repeat(3000));
+    assert_eq!(steward.telegram.exchange("and?"), "two");
+    assert_has(&steward.model.latest().raw, "SUMMARY");
 }

@@ -58,7 +58,10 @@ impl Stack {
     }
 
     fn map(&self, volumes: &[&str]) {
-        let steward = json!({"image": "steward:test", "volumes": volumes});
+        // Looking for the local model's server would send its name to the machine's resolver.
+        let environment = json!({"STEWARD_LOCAL_MODEL_URL": ""});
+        let steward =
+            json!({"image": "steward:test", "volumes": volumes, "environment": environment});
         let file = json!({
             "services": {"steward": steward, "sandbox-image": {"image": SANDBOX_IMAGE}},
             "networks": {"default": {"external": true, "name": self.name}},

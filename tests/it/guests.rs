@@ -112,7 +112,7 @@ fn a_members_question_goes_to_the_owner_whatever_the_owner_allows_themselves() {
 
     steward.model.will([say("a"), say("b"), say("done")]);
     assert_eq!(
-        [steward.telegram.exchange("my own matter"), steward.telegram.exchange("ok")],
+        [steward.telegram.exchange("ok"), steward.telegram.exchange("my own matter")],
         ["a", "b"]
     );
     steward.crash_once_delivered();
@@ -235,4 +235,59 @@ fn an_enabled_group_is_the_owners_own_until_it_is_no_longer_enabled() {
     in_group(&steward, OWNER, json!({"text": "@steward_test_bot again"}));
     assert_eq!(steward.telegram.next().text, "ok");
     assert!(!PRIVATE.iter().any(|private| steward.model.latest().raw.contains(private)));
+}
+
+#[test]
+fn in_a_group_a_bare_yes_approves_nothing_and_a_key_after_a_mention_is_erased() {
+    let steward = Steward::new().with("STEWARD_TELEGRAM__GROUPS", "-1007").serving();
+    steward.model.will([calls(&[post(&steward, "/", "x")])]);
+    for (text, expected) in [
+        ("post it", "POST"),
+        ("ok", "answer it again"),
+        ("@steward_test_bot /model other sk-1234567890", "Switched"),
+    ] {
+        in_group(&steward, OWNER, json!({"text": text}));
+        assert_has(&steward.telegram.next().text, expected);
+    }
+    assert!(
+        steward.site.hits().is_empty() && steward.telegram.calls_of("deletemessage").len() == 1
+    );
+}
+
+#[test]
+fn a_member_undoes_their_own_run_only_while_the_folder_is_theirs() {
+    let mut steward = Steward::new()
+        .configured("telegram: {members: [{id: 2002, folders: {notes: rw}}]}")
+        .serving();
+    steward.model.will([
+        call("write_file", json!({"path": "/folders/notes/new", "content": "x"})),
+        say("done"),
+    ]);
+    from(&steward, SAM, "write");
+    assert_has(&from(&steward, SAM, "/undo").text, "Undid");
+    steward.write(
+        "home/config.yaml",
+        steward.read("home/config.yaml").replace("notes: rw", "notes: ro"),
+    );
+    steward.crash_once_delivered();
+    assert_has(&from(&steward, SAM, "/undo").text, "no longer write");
+    assert!(!steward.path("notes/new").exists());
+}
+
+#[test]
+fn a_members_troubles_are_told_once_with_no_details_and_leave_steward_healthy() {
+    let steward = Steward::new().configured("telegram: {members: [2002, 2003]}").serving();
+    steward.write("home/guests/2003", "not a folder");
+    let told = from(&steward, 2003, "hi").text;
+    assert!(told.starts_with("I set aside \"hi\"") && !told.contains("guests"), "{told}");
+    steward.model.will([Turn::Status(401, "account acme-42".into()), say("unseen")]);
+    assert_eq!(from(&steward, SAM, "hi").text, "I get no answer from my model. My log says why.");
+
+    let blocked = telegram::error(403, "Forbidden: bot was blocked by the user");
+    steward.telegram.world().faults.extend(vec![("sendmessage", blocked); 2]);
+    steward.telegram.write_as(SAM, json!({"text": "bye"}));
+    wait_for("the reply to be dropped", || {
+        steward.log().contains("Telegram rejected a message").then_some(())
+    });
+    assert_eq!(steward.health().0, 200);
 }

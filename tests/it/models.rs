@@ -227,3 +227,33 @@ fn a_run_that_ends_with_three_calls_open_leaves_a_history_that_every_api_takes()
         assert_eq!(steward.model.latest().contents("tool"), ["Not run: interrupted."; 3]);
     }
 }
+
+#[test]
+fn a_small_fallback_is_passed_over_for_one_that_takes_the_whole_conversation() {
+    let steward =
+        Steward::new().configured("model: {fallbacks: [{name: small, window: 4096}, large]}");
+    steward.model.will([Turn::retry_after(503, "600"), say("ok")]);
+    assert_has(&steward.run(&["ask", &"words ".repeat(4000)]).out, "large stands in");
+    assert_eq!(steward.model.count(), 2);
+}
+
+#[test]
+fn a_count_that_falls_while_the_conversation_grows_shows_that_the_server_cuts_it() {
+    let steward = Steward::new().serving();
+    steward.model.will([say("one").using(4000, 0, 5), say("two").using(3900, 0, 5)]);
+    assert_eq!(steward.telegram.exchange("first"), "one");
+    assert_has(&steward.telegram.exchange("second"), "read only 3900 tokens");
+}
+
+#[test]
+fn the_local_server_is_used_while_it_is_there_and_no_other_is_set_up() {
+    let steward = Steward::new().online().with("OPENAI_API_KEY", "").with("OPENAI_BASE_URL", "");
+    let steward = steward.with("STEWARD_LOCAL_MODEL_URL", "http://llama.invalid./v1");
+    assert_has(&steward.run(&["ask", "hi"]).err, "No model is set up");
+    let url = steward.model.url.clone();
+    let steward =
+        steward.with("STEWARD_LOCAL_MODEL_URL", &url).with("STEWARD_LOCAL_CONTEXT", "16384");
+    steward.model.will([say("local")]);
+    assert_eq!(steward.run(&["ask", "hi"]).out, "local\n");
+    assert_has(&steward.run(&["ask", "/model"]).out, "16,384 tokens");
+}

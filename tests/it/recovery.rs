@@ -10,7 +10,8 @@ use std::sync::{Arc, Mutex};
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::gate::raise_question;
+use crate::gate::{post, raise_question};
+use crate::support::model::calls;
 use crate::support::*;
 
 #[test]
@@ -50,7 +51,24 @@ fn a_message_that_crashes_steward_three_times_is_set_aside_and_a_bystander_is_no
 }
 
 #[test]
-fn clean_stops_and_crashes_while_a_question_waits_set_nothing_aside() {
+fn a_call_that_crashes_steward_is_set_aside_although_the_model_checks_in_between() {
+    let mut steward = Steward::new().serving();
+    let check = ("find_tools", json!({"query": "x"}));
+    steward.policy("rules: [{action: http.post, decision: allow}]");
+    let attempt = |number| calls(&[check.clone(), post(&steward, &format!("/hang?{number}"), "x")]);
+    steward.model.will([0, 1, 2].map(attempt).into_iter().chain([say("fine")]));
+    steward.telegram.write("poison");
+    for number in 0..3 {
+        wait_for("the call", || steward.site.hits().get(number).cloned());
+        steward.crash_and_restart();
+    }
+    assert_has(&steward.telegram.next().text, "I set aside");
+    assert_has(&steward.telegram.receipt().text, "(unknown) ×3");
+    assert_eq!(steward.telegram.exchange("and now?"), "fine");
+}
+
+#[test]
+fn clean_stops_and_crashes_during_a_wait_for_the_owner_or_the_model_set_nothing_aside() {
     let mut steward = Steward::new().serving();
     steward.model.will(vec![say("late").held(); 4]);
     steward.telegram.write("slow");
@@ -65,7 +83,13 @@ fn clean_stops_and_crashes_while_a_question_waits_set_nothing_aside() {
     for _ in 0..4 {
         steward.crash_once_delivered();
     }
+    steward.model.go_offline();
     steward.telegram.press(OWNER, &question, "Yes");
+    for _ in 0..3 {
+        assert_has(&steward.telegram.next().text, "I keep trying");
+        steward.crash_once_delivered();
+    }
+    steward.model.go_online();
     assert_eq!(steward.telegram.next().text, "done");
 }
 
@@ -160,10 +184,15 @@ fn a_call_waits_for_docker_to_come_back_and_one_that_it_cut_is_not_repeated() {
 struct Disk(PathBuf);
 
 impl Disk {
-    fn mount(at: PathBuf) -> Self {
+    /// `None` unless the tests run as root, as they do in CI.
+    fn mount(at: PathBuf) -> Option<Self> {
+        if !is_root() {
+            eprintln!("skipped: only root can mount a disk to fill");
+            return None;
+        }
         std::fs::create_dir_all(&at).unwrap();
         stdout_of(Command::new("mount").args(["-t", "tmpfs", "-o", "size=8m", "tmpfs"]).arg(&at));
-        Self(at)
+        Some(Self(at))
     }
 
     fn fill(&self) {
@@ -184,11 +213,8 @@ impl Drop for Disk {
 
 #[test]
 fn a_full_disk_loses_no_message_and_pays_for_no_answer_twice() {
-    if !is_root() {
-        return eprintln!("skipped: only root can mount a disk to fill");
-    }
     let mut steward = Steward::new();
-    let disk = Disk::mount(steward.path("home/state"));
+    let Some(disk) = Disk::mount(steward.path("home/state")) else { return };
     steward.serve();
     steward.model.will([say("first").held(), say("second")]);
     steward.telegram.write("one");
@@ -202,5 +228,62 @@ fn a_full_disk_loses_no_message_and_pays_for_no_answer_twice() {
     disk.free();
     assert_eq!([steward.telegram.next().text, steward.telegram.next().text], ["first", "second"]);
     assert_eq!(steward.model.count(), 2);
+    assert_has(&steward.telegram.exchange("/usage"), "budget: 200 of");
     wait_for("health", || (steward.health().0 == 200).then_some(()));
+}
+
+#[test]
+fn what_was_done_while_the_disk_filled_is_reported_as_done_and_can_be_undone() {
+    let mut steward = Steward::new().with("STEWARD_UNDO__MIN_FREE", "1KiB");
+    steward.policy("rules: [{action: http.post, decision: allow}]");
+    let Some(disk) = Disk::mount(steward.path("home/state")).map(Arc::new) else { return };
+    steward.serve();
+    let waits = |steward: &Steward| steward.log().matches("is the disk full?").count();
+    let filling = Arc::downgrade(&disk);
+    steward.site.answer_with(move |_| filling.upgrade().unwrap().fill());
+    let command = "rm /folders/notes/todo.md; until [ -e full ]; do sleep 0.05; done; echo removed";
+    steward.model.will([calls(&[post(&steward, "/pay", "x"), bash(command)]), say("done")]);
+    steward.telegram.write("go");
+    wait_for("the first wait", || (waits(&steward) > 0).then_some(()));
+    disk.free();
+
+    wait_for("the command", || (!steward.path("notes/todo.md").exists()).then_some(()));
+    let before = waits(&steward);
+    disk.fill();
+    steward.write("home/workspace/full", "");
+    wait_for("the second wait", || (waits(&steward) > before).then_some(()));
+    disk.free();
+    assert_eq!(steward.telegram.next().text, "done");
+    let results = steward.model.latest().contents("tool");
+    assert!(results[0].contains("HTTP 200") && results[1].contains("removed"), "{results:?}");
+    assert_has(&steward.telegram.receipt().text, "1 file deleted");
+    assert_has(&steward.telegram.exchange("/undo"), "Undid");
+    assert_eq!(steward.read("notes/todo.md"), "buy milk\n");
+}
+
+#[test]
+fn a_stop_holds_on_a_full_disk() {
+    let mut steward = Steward::new();
+    let Some(disk) = Disk::mount(steward.path("home/state")) else { return };
+    steward.serve();
+    steward.model.will([say("late").held()]);
+    steward.telegram.write("go");
+    steward.model.request(0);
+    disk.fill();
+    assert_has(&steward.telegram.exchange("/stop"), "my disk may be full");
+    disk.free();
+    assert_eq!((&steward.telegram.next().text[..], steward.model.count()), ("Stopped.", 1));
+}
+
+#[test]
+fn a_file_that_does_not_fit_is_named_and_holds_up_nothing() {
+    let mut steward = Steward::new();
+    let Some(_disk) = Disk::mount(steward.path("home/workspace")) else { return };
+    steward.serve();
+    steward.model.will([say("ok")]);
+    let file =
+        json!({"file_id": steward.telegram.add_file(vec![1; 9 << 20]), "file_name": "big.zip"});
+    steward.telegram.write_as(OWNER, json!({"document": file}));
+    assert_has(&steward.telegram.next().text, "No space left");
+    assert_eq!(steward.telegram.next().text, "ok");
 }

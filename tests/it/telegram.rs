@@ -233,3 +233,19 @@ fn help_explains_each_topic_that_it_lists_and_the_menu_has_every_command() {
     }
     assert_eq!(menu["commands"].as_array().unwrap().len(), help.matches(" – ").count());
 }
+
+#[test]
+fn a_connection_that_goes_silent_is_named_in_health_and_made_again() {
+    let held = std::sync::Arc::new(std::sync::Mutex::new(Vec::new()));
+    let holder = held.clone();
+    let port = serve_tcp(move |stream| holder.lock().unwrap().push(stream));
+    let url = format!("http://127.0.0.1:{port}");
+    let steward = Steward::new().with("STEWARD_TELEGRAM__API_URL", &url).serving();
+    wait_for("the cause", || {
+        std::thread::sleep(Duration::from_millis(200));
+        steward.health().1["telegram"]["detail"].as_str()?.contains("silent for").then_some(())
+    });
+    assert_eq!(steward.health().0, 503);
+    // The poll and the question for the bot's name, twice each.
+    wait_for("another poll", || (held.lock().unwrap().len() >= 4).then_some(()));
+}

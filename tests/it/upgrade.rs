@@ -42,3 +42,18 @@ fn a_format_2_database_keeps_its_files_and_its_usage_too_and_goes_on_in_any_api(
         );
     }
 }
+
+#[test]
+fn a_run_from_before_the_upgrade_is_set_aside_whole() {
+    let mut steward = upgraded_from(2).serving();
+    steward.model.will(vec![say("late").held(); 3].into_iter().chain([say("fine")]));
+    steward.telegram.next();
+    steward.telegram.press(OWNER, &steward.telegram.next(), "Yes");
+    for number in 0..3 {
+        steward.model.request(number);
+        steward.crash_once_delivered();
+    }
+    assert_has(&steward.telegram.next().text, "I set aside \"pay\"");
+    assert_eq!(steward.telegram.exchange("and now?"), "fine");
+    assert_eq!(steward.model.latest().contents("tool"), ["Saved to MEMORY.md."]);
+}

@@ -28,6 +28,9 @@ pub enum Fault {
     /// Sending the same again cannot work.
     #[error("Telegram refused: {0}")]
     Rejected(String),
+    /// The chat is closed to the bot, until someone there opens it.
+    #[error("{0}")]
+    ShutOut(String),
     #[error("{0}")]
     Passing(String),
 }
@@ -42,13 +45,16 @@ impl From<RequestError> for Fault {
             RequestError::Api(ApiError::InvalidToken) => {
                 "Telegram does not accept the bot token; check TELEGRAM_BOT_TOKEN".into()
             }
+            RequestError::Api(ApiError::Unknown(said)) if said.starts_with("Forbidden") => {
+                return Self::ShutOut(safe(said));
+            }
             // teloxide drops the status code, so the description is all there is to go by.
             RequestError::Api(ApiError::Unknown(said)) if !said.starts_with("Bad Request") => {
                 safe(format!("Telegram answered: {said}"))
             }
             RequestError::Api(ApiError::Unknown(said)) => return Self::Rejected(safe(said)),
             RequestError::Api(error @ (BotBlocked | ChatNotFound | CantInitiateConversation)) => {
-                safe(error.to_string())
+                return Self::ShutOut(safe(error.to_string()));
             }
             RequestError::Api(error) => return Self::Rejected(safe(error.to_string())),
             RequestError::MigrateToChatId(id) => {

@@ -105,11 +105,12 @@ pub fn read(message: &Value, bot: u64, is_edit: bool) -> Option<Incoming> {
         forwarded,
         location,
         is_edit,
+        is_among_others: false,
     })
 }
 
 /// With the targets of links that are hidden behind words.
-fn words_of(message: &Value) -> String {
+pub fn words_of(message: &Value) -> String {
     let text = message["text"].as_str().or(message["caption"].as_str());
     let entities = message["entities"].as_array().or(message["caption_entities"].as_array());
     let hidden = entities.into_iter().flatten().filter_map(|entity| entity["url"].as_str());

@@ -1,7 +1,7 @@
 //! Decides whose updates count, and which conversation each belongs to.
 
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -12,13 +12,22 @@ use super::api::{self, REQUEST_TIMEOUT};
 use super::bot::Address;
 use super::content::{self, is_second_hand, replied_to};
 use super::{Telegram, question};
+use crate::gateway::Arrival;
 use crate::protocol::{Command, Event, Request, holds_key};
 use crate::{lock, store};
 
 /// The poller waits this long at most for a question that is being sent.
 const QUESTION_WAIT: Duration = Duration::from_secs(3);
+/// In a group, the rest of an album, of a long text, or the forward after a comment has no mention.
+const FOLLOW_UP: Duration = Duration::from_secs(2);
 const DISK_IS_FULL: &str = "I cannot store your message; my disk may be full. Telegram keeps it for \
     a day, and I will answer once there is room.";
+
+/// What follows "@someone" at the start.
+fn after_mention(text: &str) -> &str {
+    let parts = text.trim().split_once(char::is_whitespace);
+    parts.filter(|(first, _)| first.starts_with('@')).map_or(text, |(_, rest)| rest.trim())
+}
 
 fn address_of(message: &Value) -> Option<Address> {
     // In a group with no topics, a chain of replies has a thread id too.
@@ -73,15 +82,18 @@ impl Telegram {
         // Update ids start afresh after an idle week, so the id alone is no key.
         let marks = [&update["update_id"], &message["message_id"], &message["date"], &press["id"]];
         let key = format!("{conversation}/{}", marks.map(Value::to_string).join("/"));
+        let wording = message["message_id"].as_i64().map(|id| (id, content::words_of(message)));
+        let arrival = Arrival { key, wording, is_edit };
         let submit = async {
-            if let Some(position) =
-                message["message_id"].as_i64().filter(|_| typed.is_some_and(holds_key))
+            if let Some(position) = message["message_id"]
+                .as_i64()
+                .filter(|_| typed.map(after_mention).is_some_and(holds_key))
             {
                 self.gateway
                     .store()
                     .tx(|tx| tx.enqueue(&conversation, Event::Erase { position }))?;
             }
-            self.gateway.submit(&conversation, Some(&key), request).await
+            self.gateway.submit(&conversation, Some(&arrival), request).await
         };
         let submitted = submit.await;
         let is_full = submitted.as_ref().is_err_and(store::is_passing);
@@ -138,7 +150,8 @@ impl Telegram {
         let Some(mut incoming) = content::read(message, self.bot.id, is_edit) else {
             return Ok(None);
         };
-        incoming.more_may_follow |= has_more;
+        let is_part = incoming.more_may_follow;
+        (incoming.more_may_follow, incoming.is_among_others) = (is_part || has_more, at.is_group());
         if !at.is_group() {
             return Ok(Some(content::request(incoming)));
         }
@@ -151,25 +164,27 @@ impl Telegram {
             .strip_prefix('/')
             .and_then(|command| Some(is_name(&command[command.find('@')?..])));
         let is_named = commanded.unwrap_or_else(|| incoming.text.split_whitespace().any(is_name));
-        if is_name(&first) && incoming.text.trim().len() > first.len() {
-            incoming.text = incoming.text.trim()[first.len()..].trim().into();
+        if is_name(&first) {
+            incoming.text = after_mention(&incoming.text).into();
         }
-        let (request, album) = (content::request(incoming), message["media_group_id"].as_str());
+        let (request, mut last) = (content::request(incoming), lock(&self.last_addressed));
+        let follows = last.is_some_and(|(place, time, was_part)| {
+            place == at && time.elapsed() < FOLLOW_UP && (was_part || is_part)
+        });
         let is_addressed = match (&request, replied_to(message)) {
             _ if is_named || commanded.is_some() => is_named,
-            (Request::Command(command), _) => {
-                !matches!(command, Command::Unknown(_))
-                    || message["text"].as_str().is_some_and(holds_key)
+            (Request::Command(Command::Unknown(_)), _) => {
+                message["text"].as_str().is_some_and(holds_key)
             }
-            // Only one photo of an album has the caption.
-            _ if album.is_some() && album == lock(&self.addressed_album).as_deref() => true,
+            (Request::Command(_), _) => true,
+            _ if follows => true,
             (_, Some(earlier)) if earlier["from"]["id"] != message["from"]["id"] => {
                 earlier["from"]["id"] == self.bot.id
             }
             _ => self.bot.is_enabled(at.chat),
         };
-        if let Some(album) = album.filter(|_| is_addressed) {
-            *lock(&self.addressed_album) = Some(album.into());
+        if is_addressed {
+            *last = Some((at, Instant::now(), is_part));
         }
         Ok(is_addressed.then_some(request))
     }

@@ -65,11 +65,15 @@ impl Line {
     {
         let (Telegram { pace, held_up, .. }, chat, mut failures) =
             (&*self.telegram, self.to.chat, 0);
+        let is_owners =
+            u64::try_from(chat.0).is_ok_and(|user| self.telegram.bot.owners.include(user));
         let result = loop {
             self.until_free(Urgency::Message).await;
             let fault = match request(failures).await {
                 Ok(answer) => break Ok(answer),
                 Err(Fault::Rejected(why)) => break Err(why),
+                // An owner will be back. Anyone else would keep /health failing for good.
+                Err(Fault::ShutOut(why)) if !is_owners => break Err(why),
                 Err(fault) => fault,
             };
             let pause = fault.pause(failures);

@@ -15,7 +15,7 @@ mod question;
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -27,6 +27,7 @@ use teloxide::types::{AllowedUpdate, BotCommand, ChatId};
 use tokio::time::sleep;
 
 use self::api::{Fault, REQUEST_TIMEOUT};
+use self::bot::Address;
 pub use self::bot::Bot;
 use self::pace::Pace;
 use crate::gateway::Gateway;
@@ -47,8 +48,8 @@ pub struct Telegram {
     /// Held from sending a question until its place in the chat is stored, since the answer can
     /// arrive before the request returns.
     showing_question: tokio::sync::RwLock<()>,
-    /// The latest album in a group whose caption was meant for the bot.
-    addressed_album: Mutex<Option<String>>,
+    /// Where and when the bot was last addressed in a group, and whether more of that may follow.
+    last_addressed: Mutex<Option<(Address, Instant, bool)>>,
     /// The latest request could not be stored, and its sender has been told.
     disk_is_full: AtomicBool,
 }
@@ -75,9 +76,8 @@ async fn stored<T>(record: impl Fn() -> Result<T>) -> T {
 
 impl Telegram {
     pub fn new(bot: Arc<Bot>, gateway: Gateway) -> Self {
-        let (pace, polls, held_up, showing_question, addressed_album, disk_is_full) =
-            <_>::default();
-        Self { bot, gateway, pace, polls, held_up, showing_question, addressed_album, disk_is_full }
+        let (pace, polls, held_up, showing_question, last_addressed, disk_is_full) = <_>::default();
+        Self { bot, gateway, pace, polls, held_up, showing_question, last_addressed, disk_is_full }
     }
 
     /// Runs until it is dropped.
@@ -129,7 +129,9 @@ impl Telegram {
             self.note_poll(&polled);
             is_proven = polled.is_ok();
             if let Err(fault) = polled {
-                sleep(fault.pause(failures)).await;
+                // A /stop may be among what waits, and must be read before its run goes on.
+                let is_full = self.disk_is_full.load(Ordering::Relaxed);
+                sleep(fault.pause(if is_full { failures.min(2) } else { failures })).await;
             }
             failures = if is_proven { 0 } else { failures + 1 };
         }

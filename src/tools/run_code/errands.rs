@@ -20,6 +20,7 @@ use crate::lock;
 use crate::net::proxy::{Proxy, Socket};
 use crate::sandbox::{Channel, Service};
 use crate::secrets::{Credential, ssh};
+use crate::store::Tx;
 use crate::tools::{Context, Output, registry};
 
 /// Each leaves a row in the audit log.
@@ -103,12 +104,10 @@ impl Desk {
         let mut failures = std::mem::take(&mut *lock(failures));
         if self.errands.count.load(Ordering::Relaxed) > 0 {
             let step = &context.origin.step;
-            context.services.store.tx(|tx| {
-                if tx.note_given_up(step)? > 0 {
-                    failures.push(super::exit::GAVE_UP.into());
-                }
-                tx.abandon_parts_of(step)
-            })?;
+            let close = |tx: &Tx| tx.abandon_parts_of(step).and_then(|()| tx.note_given_up(step));
+            if context.services.store.insist(close).await? > 0 {
+                failures.push(super::exit::GAVE_UP.into());
+            }
         }
         Ok(failures)
     }
@@ -146,7 +145,7 @@ impl Errands {
             let ToolCall { name, arguments } = serde_json::from_str(&line.unwrap_or_default())?;
             let context = self.next_context(given_up)?;
             let output = Output::of(registry::call_with(&name, arguments, &context).await);
-            context.record(output.outcome())?;
+            context.record(output.outcome()).await?;
             Ok(output)
         };
         let Output { outside, note, failed, .. } = Output::of(called.await);

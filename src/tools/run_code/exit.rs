@@ -156,7 +156,7 @@ impl Errands {
         let (terms, to) = (permit.terms(), permit.spend().to);
         services.store.tx(|tx| outside::note_told(tx, conversation, &to))?;
         let server = services.net.connect(&to, terms.reach).await;
-        context.record(if server.is_ok() { Outcome::Done } else { Outcome::NotRun })?;
+        context.record(if server.is_ok() { Outcome::Done } else { Outcome::NotRun }).await?;
         let mut server = server?;
         Ok(Box::new(move |mut program: Box<dyn Socket>| {
             Box::pin(async move {
@@ -189,15 +189,15 @@ async fn send(request: HttpRequest, context: Context) -> Result<Incoming> {
     let mut sending = pin!(services.net.stream(&request, terms.reach));
     let Some(response) = origin.given_up.run_until_cancelled(&mut sending).await else {
         if is_read(kind.name) {
-            context.record(Outcome::Failed)?;
+            context.record(Outcome::Failed).await?;
         } else {
             // At once, so that the program's next try is asked about. The write is not cut short.
-            context.record(Outcome::Unknown)?;
+            context.record(Outcome::Unknown).await?;
             let _ = sending.await;
         }
         anyhow::bail!("the program hung up before the server answered");
     };
-    context.record(http::outcome_of(response.as_ref().map(|response| response.status)))?;
+    context.record(http::outcome_of(response.as_ref().map(|response| response.status))).await?;
     let response = response?;
     lock(&origin.run.git_services).extend(response.git_service(&request.url).map(String::from));
     let next = response
