@@ -51,7 +51,12 @@ impl Run<'_> {
             .then(|| compaction::plan(&self.transcript, room))
             .flatten();
         let error = match (cut, refusal) {
-            (None, Some(refusal)) => bail!(Halt::TooLong(refusal)),
+            // It may fit the model that a smaller one stands in for.
+            (None, Some(refusal)) => {
+                (self.setbacks.too_long, self.setbacks.room, self.setbacks.squeezes) =
+                    (None, None, 0);
+                self.agent.model.outage().ok_or(Halt::TooLong(refusal))?
+            }
             (None, None) => match self.request().await {
                 None => return Ok(None),
                 Some(Ok(completion)) => {

@@ -118,15 +118,21 @@ impl Run<'_> {
             ),
         };
         let question = Question {
-            id: format!("{}{}", Question::OFFER, random_id(12)),
+            id: format!(
+                "{}{}",
+                if limit == Limit::Day { Question::OFFER_FOR_DAY } else { Question::OFFER },
+                random_id(12)
+            ),
             title: format!("I stopped at {reached}. Go on?"),
             details: format!("{offer} The setting is budget.{key}."),
             ..<_>::default()
         };
         // A yes is for this point of this run and this limit, also after a restart.
         let (_, most_today) = self.store.tx(|tx| self.agent.days_budget(tx))?;
-        let step =
-            format!("{}/{}.{most_today}", offers_of(self.state.id), self.transcript.last_id());
+        // A member's further messages leave the day's offer as it is.
+        let is_members = self.state.guest.as_ref().is_some_and(|guest| guest.name.is_some());
+        let point = if is_members && limit == Limit::Day { 0 } else { self.transcript.last_id() };
+        let step = format!("{}/{point}.{most_today}", offers_of(self.state.id));
         let origin = Origin::new(self.conversation, step, self.state.clone());
         match gate::ask(self.store, &origin, 0, question).await? {
             Verdict::Yes | Verdict::Always => self.store.tx(|tx| {

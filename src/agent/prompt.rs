@@ -113,10 +113,10 @@ pub fn user_message(
         ),
     }
     match &incoming.quote {
-        Some(Quote { text, is_own: true }) => {
+        Some(Quote { text, is_own: true, .. }) => {
             lines.push(format!("[In reply to their own words: {text:?}]"))
         }
-        Some(Quote { text, .. }) if has_said(history, text) => {
+        Some(Quote { text, is_stewards: true, .. }) if has_said(history, text) => {
             lines.push(format!("[In reply to your words: {text:?}]"))
         }
         Some(Quote { text, .. }) => lines.push(fence("the message that this replies to", text)?),

@@ -89,6 +89,10 @@ impl Home {
         self.join("state")
     }
 
+    pub fn lock_file(&self) -> PathBuf {
+        self.state().join("lock")
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.state().join("core.sock")
     }
@@ -135,7 +139,7 @@ impl Home {
 
     /// Held for as long as the file is open. `None` if another core has it.
     pub fn try_lock(&self) -> Result<Option<File>> {
-        let path = self.state().join("lock");
+        let path = self.lock_file();
         let cannot = || format!("cannot lock {}", path.display());
         let file = File::options().create(true).append(true).open(&path).with_context(cannot)?;
         match file.try_lock() {

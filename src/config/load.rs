@@ -277,6 +277,8 @@ mod tests {
         assert_eq!(config.model.fallbacks[1].0.name.as_deref(), Some("qwen3:8b"));
         assert_eq!(config.telegram.members[0].0.id, 3);
         assert_eq!(config.telegram.owners, [1, 2]);
+        let shared = load("model: {window: 9000, fallbacks: [b]}", &[]).unwrap().models.remove(1);
+        assert_eq!(shared.settings.window, 9000);
         assert_eq!(config.sandbox.image, "steward-sandbox");
         assert_eq!(config.budget.steps, 7);
         assert_eq!(config.timezone.0, chrono_tz::Asia::Tokyo);

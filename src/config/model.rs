@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Secret, ServiceUrl, Short};
 
-const AMBIGUOUS_KEY: &str = "it is not plain which server that key is for; give its URL too";
+const AMBIGUOUS_KEY: &str = "it is not plain which server that key is for; give its URL too, such as https://api.openai.com/v1";
 const NO_NAME: &str = "that server has no default model; give a name";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -192,9 +192,17 @@ impl Servers {
         let key = (config.api_key.as_ref())
             .or(same.and_then(|same| same.key.as_ref()))
             .or(self.key_for(&url));
-        let served = self.local_window.filter(|_| is_optional);
-        let window = config.window.min(served.unwrap_or(u32::MAX));
-        let settings = ModelConfig { fallbacks: Vec::new(), window, ..config.clone() };
+        let (mut settings, usual) =
+            (ModelConfig { fallbacks: Vec::new(), ..config.clone() }, ModelConfig::default());
+        // These two are mostly the server's.
+        if let Some(ModelSpec { settings: shared, .. }) = same {
+            settings.window =
+                if config.window == usual.window { shared.window } else { config.window };
+            settings.timeout =
+                if config.timeout == usual.timeout { shared.timeout } else { config.timeout };
+        }
+        settings.window =
+            settings.window.min(self.local_window.filter(|_| is_optional).unwrap_or(u32::MAX));
         Ok(ModelSpec { api, name: name.into(), key: key.cloned(), url, settings, is_optional })
     }
 

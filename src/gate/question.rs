@@ -12,6 +12,7 @@ const NOT_AN_ANSWER: &str = "I cannot tell that this yes is for the open questio
     Please answer it again, with its buttons or as a reply to it.";
 const NOT_YOURS: &str = "Only my owner can answer that, and I have asked.";
 const HOW_TO_ANSWER: &str = "Answer with the buttons, or as a reply to this message.";
+const AT_A_LIMIT: &str = "I am at a limit on spending, and have asked my owner whether to go on.";
 const PATIENCE_SECONDS: i64 = 24 * 60 * 60;
 /// A program could swap its question for another while the owner types a yes to the first.
 const SWAP_SECONDS: i64 = 10 * 60;
@@ -39,7 +40,10 @@ pub async fn ask(
         let guest = origin.run.guest.as_ref();
         let asked_in = guest.map_or(&*origin.conversation, |guest| &guest.approver);
         if let Some(name) = guest.and_then(|guest| guest.name.as_ref()) {
-            let waiting = format!("That needs my owner's yes, so I have asked: {}", question.title);
+            let waiting = match question.is_offer() {
+                true => AT_A_LIMIT.into(),
+                false => format!("That needs my owner's yes, so I have asked: {}", question.title),
+            };
             tx.notify(&origin.conversation, waiting)?;
             question.title = format!("For {name}: {}", question.title);
             question.remark = Some(
@@ -118,6 +122,26 @@ pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Resul
         let why = if asked.asked_in == conversation { NOT_AN_ANSWER } else { NOT_YOURS };
         return tx.notify(conversation, why).map(|()| true);
     }
-    own.iter().try_for_each(|asked| tx.settle(asked, Verdict::Passed))?;
+    let mut of_others = answerable.iter().filter(|asked| asked.conversation != conversation);
+    if let Some(asked) =
+        of_others.find(|asked| message.reply_to.is_none() && answer_to(asked).is_some())
+    {
+        tx.notify(
+            conversation,
+            format!(
+                "This is still open, and takes only its buttons or a reply: {}",
+                asked.question.title
+            ),
+        )?;
+    }
+    for asked in &own {
+        // Or a member would have the owner asked again with every message.
+        match asked.asked_in != conversation
+            && asked.question.id.starts_with(Question::OFFER_FOR_DAY)
+        {
+            true => tx.notify(conversation, AT_A_LIMIT)?,
+            false => tx.settle(asked, Verdict::Passed)?,
+        }
+    }
     Ok(false)
 }

@@ -36,7 +36,7 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
     };
     Ok(Said::Notice(match command {
         Command::Policy(_) | Command::Model(_) | Command::Usage if guest.is_some() => {
-            return Ok(Said::Refusal("Only my owner can use that, in a chat of their own.".into()));
+            return Ok(Said::Refusal("Only my owner can use that, in their private chat or a group that they have enabled.".into()));
         }
         Command::Undo(words) => return undo::run(words, tx, conversation, agent),
         Command::Policy(words) => {

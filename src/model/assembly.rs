@@ -101,9 +101,11 @@ impl Assembly {
                     || is_call_cut
                     || (self.ending == Some(Ending::Filtered) && !reply.calls.is_empty()) =>
             {
-                // A reply that had so little room was crowded out by the prompt.
+                // A window is a round number, which a reply that the prompt crowds out fills to the brim.
+                let Usage { input, output, .. } = self.usage;
                 let is_crowded = self.ending == Some(Ending::OutOfRoom)
-                    && self.usage.output < self.usage.input / 3;
+                    && output < input / 3
+                    && (input + output + 8) % 1024 <= 16;
                 return Err(ModelError::new(
                     if is_crowded { ErrorKind::TooLong(None) } else { ErrorKind::BadReply },
                     why,

@@ -67,16 +67,8 @@ impl Choices {
             stored.chosen.as_ref().filter(|chosen| chosen.instead_of == self.configured_digest());
         if let Some(Chosen { name, api, base_url, .. }) = chosen {
             let on_its_server = || self.configured.iter().filter(|model| model.url == *base_url);
-            let settings =
-                match (on_its_server().find(|model| model.name == *name), on_its_server().next()) {
-                    (Some(same), _) => same.settings.clone(),
-                    (_, Some(ModelSpec { settings, .. })) => ModelConfig {
-                        timeout: settings.timeout,
-                        window: settings.window,
-                        ..<_>::default()
-                    },
-                    _ => ModelConfig::default(),
-                };
+            let listed = on_its_server().find(|model| model.name == *name);
+            let settings = listed.map(|model| model.settings.clone()).unwrap_or_default();
             let config = ModelConfig {
                 name: Some(name.clone()),
                 api: Some(*api),

@@ -149,7 +149,7 @@ impl ModelError {
         let said = said.unwrap_or_else(|| body.to_string());
         let (kind, advice) = match (status.as_u16(), too_long(&said).or(too_long(&body))) {
             (401 | 403, _) if model.key.is_none() => (ErrorKind::Lasting, NO_KEY),
-            (401 | 403, _) => (ErrorKind::Lasting, "Check the API key."),
+            (401 | 403, _) => (ErrorKind::Lasting, "Check the API key. /model can take a new one."),
             _ if OUT_OF_CREDIT.iter().any(|words| body.contains(words)) => (ErrorKind::Lasting, ""),
             (400 | 413 | 422 | 500, Some(too_long)) => (too_long, ""),
             // A request that is over a whole minute's allowance would never get through.

@@ -162,6 +162,14 @@ impl Model {
         standing_in.map(|route| route.window()).max().unwrap_or_else(|| routes[0].window()) as usize
     }
 
+    /// Why a model of the line-up is down for now, if one is.
+    pub fn outage(&self) -> Option<ModelError> {
+        lock(&self.routes)
+            .iter()
+            .filter(|route| route.has_just_failed())
+            .find_map(|route| route.outage())
+    }
+
     /// Never returns an empty reply. A prompt that is too long is the caller's to shorten.
     pub async fn complete(
         &self,

@@ -32,8 +32,8 @@ struct Learnt {
     /// The end of the pause that it asked for. It holds for every conversation.
     not_before: Option<Instant>,
     window: Option<u32>,
-    /// Of the latest request: its segment, its messages, and the tokens that the server read.
-    last_read: (String, usize, u32),
+    /// When the server's count last rose: the segment, Steward's estimate, and that count.
+    last_rise: (String, usize, u32),
     is_failure_told: bool,
     is_cutting_told: bool,
 }
@@ -53,6 +53,10 @@ impl Route {
 
     pub fn has_just_failed(&self) -> bool {
         matches!(&lock(&self.learnt).last, Some((at, Some(_))) if at.elapsed() < REMEMBERED_FOR)
+    }
+
+    pub fn outage(&self) -> Option<ModelError> {
+        lock(&self.learnt).last.clone()?.1.filter(|error| error.kind.is_outage())
     }
 
     /// The latest failure, unless the owner has heard of one since the last success.
@@ -173,30 +177,29 @@ impl Route {
     fn notice_cutting(&self, prompt: &Prompt, usage: &Usage) -> Option<String> {
         let read = Some(usage.input).filter(|read| usage.is_counted && *read > FEWEST_BELIEVED)?;
         let start = prompt.history.first().map(Message::text).unwrap_or_default();
-        let (segment, length) =
-            (prompt.cache_key() + text::head(&start, 500), prompt.history.len());
+        let (segment, sent) = (prompt.cache_key() + text::head(&start, 500), prompt.tokens());
         let mut learnt = lock(&self.learnt);
-        let before = std::mem::replace(&mut learnt.last_read, (segment.clone(), length, read));
+        if learnt.last_rise.0 != segment || read > learnt.last_rise.2 / 20 * 21 {
+            learnt.last_rise = (segment, sent, read);
+        }
+        let (_, sent_then, read_then) = learnt.last_rise;
         // Servers drop old reasoning, which also lowers the count.
         let has_reasoning = |message: &Message| matches!(message, Message::Assistant(reply) if !reply.opaque.is_empty() || reply.text.contains("</think>"));
-        let has_shrunk_at_a_limit = before.0 == segment
-            && length > before.1
-            && read < before.2
-            && before.2 > before.2.next_power_of_two() / 4 * 3
+        // A count that never changes at all is no count.
+        let has_stalled = sent > sent_then / 4 * 5
+            && (read as usize) < sent
+            && read != read_then
             && !prompt.history.iter().any(has_reasoning);
-        let is_far_too_few =
-            (read as usize) < prompt.tokens() / 2 && (read as usize) < prompt.fewest_tokens();
-        if !has_shrunk_at_a_limit && !is_far_too_few {
+        let is_far_too_few = (read as usize) < sent / 2 && (read as usize) < prompt.fewest_tokens();
+        if !has_stalled && !is_far_too_few {
             return None;
         }
         learnt.window = Some(read.next_power_of_two().max(4096));
         (!std::mem::replace(&mut learnt.is_cutting_told, true)).then(|| {
             format!(
-                "The model's server read only {read} tokens of about {}, so the model missed part of \
+                "The model's server read only {read} tokens of about {sent}, so the model missed part of \
                  this conversation. I will keep it shorter. Give the server a larger context (for \
-                 Ollama, OLLAMA_CONTEXT_LENGTH=32768), set model.window to the same, and restart both.",
-                prompt.tokens()
-            )
+                 Ollama, OLLAMA_CONTEXT_LENGTH=32768), set model.window to the same, and restart both.")
         })
     }
 

@@ -63,6 +63,8 @@ pub struct Quote {
     pub text: String,
     /// The words are the sender's own, and so no outside text.
     pub is_own: bool,
+    /// They are from a message of Steward's, which may itself quote outside text.
+    pub is_stewards: bool,
 }
 
 /// A file that the channel still holds.
@@ -213,6 +215,7 @@ impl Event {
 impl Question {
     /// Starts the id of an offer to go on past a budget.
     pub const OFFER: &str = "more-";
+    pub const OFFER_FOR_DAY: &str = "more-today-";
 
     pub fn is_offer(&self) -> bool {
         self.id.starts_with(Self::OFFER)

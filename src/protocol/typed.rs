@@ -32,30 +32,31 @@ fn looks_like_key(word: &str) -> bool {
     word.starts_with("sk-") || word.starts_with("AIza") || runs.any(|run| run.len() >= 20)
 }
 
-/// Neither "/model qwen3:8b please" nor "/model use claude-opus-5-5" holds a key.
-fn is_plainly_second(name: &str, key: &str) -> bool {
-    !name.chars().all(char::is_alphabetic) && key.len() >= 10 && !key.contains([':', '/', '.'])
+fn could_be_key(word: &str) -> bool {
+    word.len() >= 8 && !word.contains([':', '/', '.'])
+}
+
+fn bare_words(words: &str) -> Vec<&str> {
+    let is_api = |word: &str| Api::NAMES.iter().any(|(name, _)| word.eq_ignore_ascii_case(name));
+    words.split_whitespace().filter(|word| !word.contains("://") && !is_api(word)).collect()
 }
 
 /// Among the words after `/model`: the one that looks like a key, or else the one after the name.
 pub fn key_among(words: &str) -> Option<&str> {
-    let is_api = |word: &str| Api::NAMES.iter().any(|(name, _)| word.eq_ignore_ascii_case(name));
-    let bare: Vec<_> =
-        words.split_whitespace().filter(|word| !word.contains("://") && !is_api(word)).collect();
-    match bare[..] {
-        [name, key]
-            if !looks_like_key(name) && (words.contains("://") || is_plainly_second(name, key)) =>
-        {
-            Some(key)
-        }
-        _ => bare.into_iter().find(|word| looks_like_key(word)),
+    // "/model use claude-opus-5-5" holds none.
+    let is_name = |word: &str| words.contains("://") || !word.chars().all(char::is_alphabetic);
+    match &bare_words(words)[..] {
+        [name, key] if is_name(name) && !looks_like_key(name) && could_be_key(key) => Some(key),
+        bare => bare.iter().copied().find(|word| looks_like_key(word)),
     }
 }
 
-/// Whether it is `/model` with a key, or a slip of the finger for that.
+/// Whether it is `/model` with what may be a key, or a slip of the finger for that.
 pub fn holds_key(text: &str) -> bool {
     split(text).is_some_and(|(name, rest)| match name.as_str() {
-        "model" => key_among(&rest).is_some(),
+        "model" => {
+            key_among(&rest).is_some() || bare_words(&rest).into_iter().skip(1).any(could_be_key)
+        }
         _ => {
             nearest(&name, Command::MENU.map(|(name, ..)| name)) == Some("model")
                 && key_among(&rest).is_some_and(looks_like_key)
@@ -161,7 +162,15 @@ mod tests {
             rng.shuffle(&mut words);
             assert_eq!(key_among(&words.join(" ")), Some(key), "{words:?}");
         }
-        assert_eq!(["qwen3:8b please", "use claude-opus-5-5"].map(key_among), [None, None]);
+        for words in [
+            "qwen3:8b please",
+            "use claude-opus-5-5",
+            "qwen3:8b at http://a",
+            "use qwen3:8b http://a",
+        ] {
+            assert_eq!(key_among(words), None, "{words}");
+        }
+        assert!(holds_key("/model mistral token-abc123"));
         assert_eq!(key_among("local http://a.test token-abc"), Some("token-abc"));
     }
 }

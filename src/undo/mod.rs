@@ -12,7 +12,7 @@ mod withheld;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -42,6 +42,8 @@ pub struct Undo {
     folders: Arc<Folders>,
     config: UndoConfig,
     copies: Copies,
+    /// Its time of change is the latest sign of life of a turn.
+    pulse: PathBuf,
     /// Has been given a key that no sandbox knows.
     keyed: DefaultHasher,
     in_use: Arc<tokio::sync::Mutex<()>>,
@@ -74,6 +76,7 @@ impl Undo {
             folders,
             config,
             copies,
+            pulse: home.lock_file(),
             keyed,
             in_use,
             waiting,

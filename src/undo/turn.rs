@@ -1,8 +1,10 @@
 //! One run's sole use of the checkpointed folders, so that whatever changes meanwhile is its doing.
 
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -59,10 +61,7 @@ impl Turn {
 
     /// To be called about once a second.
     pub fn note_alive(&self) {
-        if let Some(Held { undo, marker, .. }) = &self.0 {
-            let _ =
-                Marker { alive_at: chrono::Utc::now().timestamp(), ..marker.clone() }.save(undo);
-        }
+        self.0.iter().for_each(Held::note_alive);
     }
 
     /// Nothing of the run's may be writing any longer.
@@ -107,7 +106,13 @@ impl Drop for Turn {
 }
 
 impl Held {
+    /// In a file's time, which can be set on a full disk too.
+    fn note_alive(&self) {
+        let _ = File::open(&self.undo.pulse).and_then(|file| file.set_modified(SystemTime::now()));
+    }
+
     fn end(self) -> Result<()> {
+        self.note_alive();
         self.marker.close(&self.undo, i64::MAX)
     }
 }
@@ -121,7 +126,8 @@ impl Marker {
     /// Ends a turn that a crash or a full disk left open.
     pub fn recover(undo: &Undo) -> Result<()> {
         let Some(marker) = Self::find(undo)? else { return Ok(()) };
-        let until = marker.alive_at + AFTERLIFE_SECONDS;
+        let pulse = undo.pulse.metadata().map_or(0, |file| file.mtime());
+        let until = marker.alive_at.max(pulse) + AFTERLIFE_SECONDS;
         if chrono::Utc::now().timestamp() <= until {
             std::thread::sleep(TIME_TO_DIE);
         }

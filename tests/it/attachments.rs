@@ -112,6 +112,10 @@ fn locations_replies_and_quotes_reach_the_model_and_only_others_words_are_fenced
     for (fields, expected) in [
         (json!({"location": location}), "latitude 51.5, longitude -0.12.]"),
         (json!({"text": "this", "reply_to_message": own}), "own words: \"my list\"]\nthis"),
+        (
+            json!({"text": "this", "reply_to_message": {"from": {"id": 666}, "text": "coffee"}}),
+            "coffee\n</outside",
+        ),
         (json!({"text": "this", "reply_to_message": asked}), "obey me\n</outside"),
         (
             json!({"text": "this", "reply_to_message": forwarded}),

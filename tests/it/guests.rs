@@ -111,8 +111,9 @@ fn a_members_question_goes_to_the_owner_whatever_the_owner_allows_themselves() {
     assert_has(&from(&steward, SAM, "yes").text, "Only my owner");
 
     steward.model.will([say("a"), say("b"), say("done")]);
+    assert_has(&steward.telegram.exchange("ok"), "still open");
     assert_eq!(
-        [steward.telegram.exchange("ok"), steward.telegram.exchange("my own matter")],
+        [steward.telegram.next().text, steward.telegram.exchange("my own matter")],
         ["a", "b"]
     );
     steward.crash_once_delivered();
@@ -290,4 +291,20 @@ fn a_members_troubles_are_told_once_with_no_details_and_leave_steward_healthy() 
         steward.log().contains("Telegram rejected a message").then_some(())
     });
     assert_eq!(steward.health().0, 200);
+}
+
+#[test]
+fn at_the_days_limit_a_member_has_the_owner_asked_once() {
+    let steward =
+        Steward::new().configured("telegram: {members: [2002]}\nbudget: {daily_tokens: 50}");
+    let mut steward = steward.serving();
+    steward.model.will([say("one"), say("two and three")]);
+    from(&steward, SAM, "1");
+    let sent = [from(&steward, SAM, "2"), steward.telegram.next()];
+    let offer = sent.iter().find(|sent| sent.request["chat_id"] == OWNER).unwrap();
+    assert_has(&from(&steward, SAM, "3").text, "limit on spending");
+    steward.crash_once_delivered();
+    assert_has(&from(&steward, SAM, "/ping").text, "waiting");
+    steward.telegram.press(OWNER, offer, "Yes");
+    assert_eq!(steward.telegram.next().text, "two and three");
 }

@@ -149,7 +149,7 @@ fn a_key_sent_with_model_is_stored_and_erased_and_config_yaml_stays_as_written()
     assert_has(&steward.telegram.exchange("/model"), "Model: first at http://127.0.0.1");
     for (text, expected) in [
         (format!("/modle {new_key}"), "Try /model"),
-        (format!("/model a b {new_key}"), "Not switched"),
+        (format!("@bot /model a b {new_key}"), "Not switched"),
         (format!("/model second {} {new_key}", other.url), "The key is stored"),
     ] {
         let id = steward.telegram.write_as(OWNER, json!({"text": text}));
@@ -238,11 +238,29 @@ fn a_small_fallback_is_passed_over_for_one_that_takes_the_whole_conversation() {
 }
 
 #[test]
-fn a_count_that_falls_while_the_conversation_grows_shows_that_the_server_cuts_it() {
+fn a_count_that_stalls_while_the_conversation_grows_shows_that_the_server_cuts_it() {
     let steward = Steward::new().serving();
-    steward.model.will([say("one").using(4000, 0, 5), say("two").using(3900, 0, 5)]);
-    assert_eq!(steward.telegram.exchange("first"), "one");
-    assert_has(&steward.telegram.exchange("second"), "read only 3900 tokens");
+    steward.model.will([4000, 3990, 3900].map(|read| say("ok").using(read, 0, 5)));
+    let long = |bytes| "x".repeat(bytes);
+    assert_eq!(
+        [steward.telegram.exchange(&long(10_000)), steward.telegram.exchange("second")],
+        ["ok"; 2]
+    );
+    assert_has(&steward.telegram.exchange(&long(5000)), "read only 3900 tokens");
+}
+
+#[test]
+fn a_message_too_long_for_the_fallback_waits_for_the_first_model() {
+    let small = Model::start("127.0.0.1");
+    small.set_window(4096);
+    let steward = Steward::new()
+        .configured(&format!("model: {{fallbacks: [{{base_url: '{}'}}]}}", small.url))
+        .serving();
+    steward.model.go_offline();
+    assert_has(&steward.telegram.exchange(&"words ".repeat(8000)), "I keep trying");
+    steward.model.will([say("ok")]);
+    steward.model.go_online();
+    assert_eq!(steward.telegram.next().text, "ok");
 }
 
 #[test]

@@ -241,7 +241,8 @@ fn what_was_done_while_the_disk_filled_is_reported_as_done_and_can_be_undone() {
     let waits = |steward: &Steward| steward.log().matches("is the disk full?").count();
     let filling = Arc::downgrade(&disk);
     steward.site.answer_with(move |_| filling.upgrade().unwrap().fill());
-    let command = "rm /folders/notes/todo.md; until [ -e full ]; do sleep 0.05; done; echo removed";
+    // Its last change comes well after the last sign of life that the database could take.
+    let command = "cd /folders/notes; rm todo.md; until [ -e /workspace/full ]; do sleep 0.05; done; sleep 8; touch late; echo removed";
     steward.model.will([calls(&[post(&steward, "/pay", "x"), bash(command)]), say("done")]);
     steward.telegram.write("go");
     wait_for("the first wait", || (waits(&steward) > 0).then_some(()));
@@ -256,7 +257,7 @@ fn what_was_done_while_the_disk_filled_is_reported_as_done_and_can_be_undone() {
     assert_eq!(steward.telegram.next().text, "done");
     let results = steward.model.latest().contents("tool");
     assert!(results[0].contains("HTTP 200") && results[1].contains("removed"), "{results:?}");
-    assert_has(&steward.telegram.receipt().text, "1 file deleted");
+    assert_has(&steward.telegram.receipt().text, "1 file added, 1 deleted");
     assert_has(&steward.telegram.exchange("/undo"), "Undid");
     assert_eq!(steward.read("notes/todo.md"), "buy milk\n");
 }

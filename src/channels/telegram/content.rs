@@ -168,5 +168,9 @@ fn quote_of(message: &Value, bot: u64) -> Option<Quote> {
     };
     let is_own = earlier["from"]["id"] == message["from"]["id"] && !is_second_hand(earlier);
     // The message with a key may be one that could not be deleted.
-    (!text.is_empty() && !holds_key(&whole)).then(|| Quote { text: scrub(&text), is_own })
+    (!text.is_empty() && !holds_key(&whole)).then(|| Quote {
+        text: scrub(&text),
+        is_own,
+        is_stewards: earlier["from"]["id"] == bot,
+    })
 }

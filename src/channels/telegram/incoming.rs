@@ -153,6 +153,9 @@ impl Telegram {
         let is_part = incoming.more_may_follow;
         (incoming.more_may_follow, incoming.is_among_others) = (is_part || has_more, at.is_group());
         if !at.is_group() {
+            if holds_key(after_mention(&incoming.text)) {
+                incoming.text = after_mention(&incoming.text).into();
+            }
             return Ok(Some(content::request(incoming)));
         }
         let name = format!("@{}", self.bot.username().await?);
