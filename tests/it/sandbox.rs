@@ -224,3 +224,18 @@ fn new_files_belong_to_the_folders_owner() {
         }
     }
 }
+
+#[test]
+fn a_shell_that_waited_in_its_container_is_like_a_new_one() {
+    let steward = with_one_waiting(Steward::new());
+    std::thread::sleep(std::time::Duration::from_millis(2500));
+    let result = steward.shell(
+        "echo $? $# $0 $((SECONDS < 2)) ${BASH_ENV-none} $(readlink /dev/stdin /proc/$$/fd/0) $(cat)
+         sh -c 'echo $http_proxy'; [ $0 = $BASH_SOURCE ] && nothing",
+    );
+    assert_has(
+        &result,
+        "\n0 0 /run/steward/command.sh 1 none /proc/self/fd/0 /dev/null\nhttp://127.0.0.1:",
+    );
+    assert_has(&result, "command.sh: line 2: nothing: command not found");
+}

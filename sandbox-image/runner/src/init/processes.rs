@@ -2,7 +2,8 @@
 
 #![allow(clippy::disallowed_types, reason = "the one place where a command is started")]
 
-use std::io;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -17,17 +18,30 @@ use tokio::signal::unix::{self, SignalKind};
 use super::RUN_DIR;
 
 const EVERY_PROCESS: Pid = Pid::from_raw(-1);
+const SCRIPT: &str = "command.sh";
+const PYTHON_CODE: &str = "code.py";
+
+struct Started {
+    child: Child,
+    /// Its stdout and stderr.
+    printed: io::PipeReader,
+}
 
 pub struct Processes {
     child_ended: unix::Signal,
+    /// Has started up, and waits for its variables on stdin before it opens its script.
+    shell: Option<Started>,
     main: Option<Pid>,
     exit_code: Option<i32>,
 }
 
 impl Processes {
     pub fn prepare() -> io::Result<Self> {
-        read_in("bash", &["-c", ":"])?.wait()?;
-        Ok(Self { child_ended: unix::signal(SignalKind::child())?, main: None, exit_code: None })
+        let child_ended = unix::signal(SignalKind::child())?;
+        let mut bash = Command::new("bash");
+        let shell =
+            Some(Started::spawn(bash.env("BASH_ENV", "/dev/stdin").stdin(Stdio::piped()), SCRIPT)?);
+        Ok(Self { child_ended, shell, main: None, exit_code: None })
     }
 
     /// Python takes long to read in, so that is done only in a wait that lasts, and yields to a call.
@@ -46,19 +60,27 @@ impl Processes {
 
     /// Returns the pipe that carries the command's stdout and stderr.
     pub fn start(&mut self, call: &call::Command, source: &[u8]) -> io::Result<pipe::Receiver> {
-        let (program, file) = match call.language {
-            Language::Bash => ("bash", "command.sh"),
-            Language::Python => ("python3", "code.py"),
+        let mut shell = self.shell.take().ok_or(io::Error::other("a container serves one call"))?;
+        let Started { child, printed } = match call.language {
+            Language::Bash => {
+                std::fs::write(format!("{RUN_DIR}/{SCRIPT}"), source)?;
+                let start_up = start_up(&call.environment);
+                shell
+                    .child
+                    .stdin
+                    .take()
+                    .map(|mut stdin| stdin.write_all(start_up.as_bytes()))
+                    .transpose()?;
+                shell
+            }
+            Language::Python => {
+                shell.child.kill().and_then(|()| shell.child.wait())?;
+                std::fs::write(format!("{RUN_DIR}/{PYTHON_CODE}"), source)?;
+                let mut python = Command::new("python3");
+                Started::spawn(python.envs(&call.environment).stdin(Stdio::null()), PYTHON_CODE)?
+            }
         };
-        let path = format!("{RUN_DIR}/{file}");
-        std::fs::write(&path, source)?;
-        let (printed, into_pipe) = io::pipe()?;
-        let mut command = Command::new(program);
-        command.arg(path).stdin(Stdio::null()).stdout(into_pipe.try_clone()?).stderr(into_pipe);
-        let pid = command.envs(&call.environment).spawn()?.id();
-        // When memory runs out the command should die, not its reporter. It may be gone already.
-        let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
-        self.main = Some(Pid::from_raw(pid as i32));
+        self.main = Some(Pid::from_raw(child.id() as i32));
         pipe::Receiver::from_owned_fd(printed.into())
     }
 
@@ -109,6 +131,24 @@ impl Processes {
             }
         }
     }
+}
+
+impl Started {
+    fn spawn(command: &mut Command, file: &str) -> io::Result<Self> {
+        let (printed, into_pipe) = io::pipe()?;
+        command.arg(format!("{RUN_DIR}/{file}")).stdout(into_pipe.try_clone()?).stderr(into_pipe);
+        let child = command.spawn()?;
+        // When memory runs out the command should die, not its reporter. It may be gone already.
+        let _ = std::fs::write(format!("/proc/{}/oom_score_adj", child.id()), "1000");
+        Ok(Self { child, printed })
+    }
+}
+
+/// Leaves the waiting shell as one that was started just now with these variables.
+fn start_up(environment: &BTreeMap<String, String>) -> String {
+    let quoted = |(name, value)| format!(" '{}'", format!("{name}={value}").replace('\'', r"'\''"));
+    let variables: String = environment.iter().map(quoted).collect();
+    format!("unset BASH_ENV; SECONDS=0; exec </dev/null; export --{variables} 2>/dev/null || :")
 }
 
 /// A new container's files are cold. Running a program once makes its next start quick.
