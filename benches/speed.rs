@@ -74,6 +74,7 @@ fn main() -> ExitCode {
         ("download", download),
         ("checkpoint", checkpoint),
         ("conversation", conversation),
+        ("attachments", attachments),
     ];
     let named = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
     let wanted =
@@ -140,7 +141,7 @@ fn conversation() -> bool {
     const STRETCH: usize = 400;
     let mut holds = true;
     println!(
-        "2,000 turns, Telegram in to out: the mean of turns 1-400 and 1,601-2,000; the median near 200 and 2,000"
+        "2,000 turns, less the model: the mean of turns 201-600 and 1,601-2,000; the median near 200 and 2,000"
     );
     for api in APIS {
         let steward = with_defaults().speaking(api).with("STEWARD_SANDBOX__WARM", "0").serving();
@@ -152,11 +153,13 @@ fn conversation() -> bool {
                 .telegram
                 .write(&format!("This is message {number}, and it asks about something."));
             sleep(Duration::from_millis(20));
-            steward.telegram.next().at - began
+            let (reply, request) = (steward.telegram.next(), steward.model.latest());
+            // The double's own time, in which it checks the whole history, is not Steward's.
+            reply.at - began - (request.answered - request.arrived)
         };
         let turns: Vec<_> = (0..2000).map(turn).collect();
         let mean = |turns: &[Duration]| milliseconds(turns.iter().sum()) / turns.len() as f64;
-        let (early, late) = (mean(&turns[..STRETCH]), mean(&turns[2000 - STRETCH..]));
+        let (early, late) = (mean(&turns[200..200 + STRETCH]), mean(&turns[2000 - STRETCH..]));
         let (at_200, at_end) = (median(turns[179..200].into()), median(turns[1979..].into()));
         println!(
             "  {api:10} {early:4.1} and {late:4.1} ms; {at_200:4.1} and {at_end:4.1} ms; {} summaries; {:.1} MiB",
@@ -166,6 +169,43 @@ fn conversation() -> bool {
         holds &= at_end <= at_200;
     }
     holds
+}
+
+fn attachments() -> bool {
+    let steward = with_defaults().with("STEWARD_SANDBOX__WARM", "0").serving();
+    steward.model.answer_with(|_| say("ok"));
+    let file = |bytes: usize| {
+        let mut content = vec![0; bytes];
+        fastrand::fill(&mut content);
+        let id = steward.telegram.add_file([png(1280, 0), content].concat());
+        serde_json::json!({"file_id": id, "width": 1280, "height": 1280})
+    };
+    let photos =
+        |count| (0..count).map(|_| serde_json::json!({"photo": [file(200_000)]})).collect();
+    let document = || vec![serde_json::json!({"document": file(19_000_000)})];
+    let text = || vec![serde_json::json!({"text": "and now?"})];
+    let turn = |messages: Vec<serde_json::Value>| {
+        let (batch, began): (Vec<_>, _) =
+            (messages.into_iter().map(|one| (OWNER, one)).collect(), Instant::now());
+        steward.telegram.write_batch(&batch);
+        let (reply, request) = (steward.telegram.next(), steward.model.latest());
+        reply.at - began - (request.answered - request.arrived)
+    };
+    let mut times = <[Vec<Duration>; 4]>::default();
+    for _ in 0..HEAVY_ROUNDS {
+        steward.telegram.exchange("/reset");
+        for (times, messages) in times.iter_mut().zip([document(), photos(1), photos(10), text()]) {
+            times.push(after_pause(|| turn(messages)));
+        }
+    }
+    println!("Turns with attachments, less the model; medians of {HEAVY_ROUNDS}");
+    let names = ["a file of 19 MB", "a photo of 200 kB", "ten more", "text after those eleven"];
+    for (name, times) in names.iter().zip(times) {
+        println!("  {name:37}{:7.1} ms", median(times));
+    }
+    let resident = after_pause(|| resident_mib(&steward));
+    println!("  resident afterwards                  {resident:7.1} MiB");
+    resident < 24.0
 }
 
 fn checkpoint() -> bool {
