@@ -95,7 +95,7 @@ impl Run<'_> {
     }
 
     /// If it is not, this returns once the owner has said to go on, or has written something else.
-    pub async fn is_within_budget(&self) -> Result<bool> {
+    pub async fn is_within_budget(&mut self) -> Result<bool> {
         self.agent.record_spending()?;
         let Some(limit) = self.store.tx(|tx| self.limit_reached(tx))? else { return Ok(true) };
         let Budget { daily_tokens, run_tokens, steps, .. } = self.agent.budget;
@@ -131,10 +131,17 @@ impl Run<'_> {
         let (_, most_today) = self.store.tx(|tx| self.agent.days_budget(tx))?;
         // A member's further messages leave the day's offer as it is.
         let is_members = self.state.guest.as_ref().is_some_and(|guest| guest.name.is_some());
-        let point = if is_members && limit == Limit::Day { 0 } else { self.transcript.last_id() };
+        let stays_open = is_members && limit == Limit::Day;
+        let point = if stays_open { 0 } else { self.transcript.last_id() };
         let step = format!("{}/{point}.{most_today}", offers_of(self.state.id));
         let origin = Origin::new(self.conversation, step, self.state.clone());
-        match gate::ask(self.store, &origin, 0, question).await? {
+        let verdict = tokio::select! {
+            biased;
+            verdict = gate::ask(self.store, &origin, 0, question) => verdict?,
+            // The day has turned, or the owner has raised its limit elsewhere.
+            lifted = self.until_written_to_within_budget(), if stays_open => return lifted.map(|()| false),
+        };
+        match verdict {
             Verdict::Yes | Verdict::Always => self.store.tx(|tx| {
                 let (today, most_today) = self.agent.days_budget(tx)?;
                 if limit == Limit::Day && today >= most_today {
@@ -144,7 +151,27 @@ impl Run<'_> {
             }),
             Verdict::Passed if limit == Limit::Day => Ok(false),
             Verdict::Passed => bail!(Halt::Overtaken),
-            _ => bail!(Halt::Budget(reached)),
+            _ => {
+                // The answer holds for what a member wrote meanwhile too.
+                if stays_open {
+                    self.take_new_messages().await?;
+                }
+                bail!(Halt::Budget(reached))
+            }
+        }
+    }
+
+    async fn until_written_to_within_budget(&self) -> Result<()> {
+        let mut news = self.agent.news.subscribe();
+        loop {
+            news.changed().await?;
+            let is_lifted = |tx: &Tx| {
+                Ok(tx.has_new_messages(self.conversation)?
+                    && self.limit_reached(tx)? != Some(Limit::Day))
+            };
+            if self.store.tx(is_lifted)? {
+                return self.store.tx(|tx| tx.withdraw_questions(&offers_of(self.state.id)));
+            }
         }
     }
 }

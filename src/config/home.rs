@@ -141,7 +141,12 @@ impl Home {
     pub fn try_lock(&self) -> Result<Option<File>> {
         let path = self.lock_file();
         let cannot = || format!("cannot lock {}", path.display());
+        let is_new = !path.exists();
         let file = File::options().create(true).append(true).open(&path).with_context(cannot)?;
+        if is_new {
+            // Its time tells when a command last ran, and being made is no sign of that.
+            let _ = file.set_modified(std::time::UNIX_EPOCH);
+        }
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),

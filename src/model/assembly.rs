@@ -105,7 +105,7 @@ impl Assembly {
                 let Usage { input, output, .. } = self.usage;
                 let is_crowded = self.ending == Some(Ending::OutOfRoom)
                     && output < input / 3
-                    && (input + output + 8) % 1024 <= 16;
+                    && [1000, 1024].iter().any(|round| (input + output + 8) % round <= 16);
                 return Err(ModelError::new(
                     if is_crowded { ErrorKind::TooLong(None) } else { ErrorKind::BadReply },
                     why,

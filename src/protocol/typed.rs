@@ -44,9 +44,16 @@ fn bare_words(words: &str) -> Vec<&str> {
 /// Among the words after `/model`: the one that looks like a key, or else the one after the name.
 pub fn key_among(words: &str) -> Option<&str> {
     // "/model use claude-opus-5-5" holds none.
-    let is_name = |word: &str| words.contains("://") || !word.chars().all(char::is_alphabetic);
+    let (has_url, is_name) =
+        (words.contains("://"), |word: &str| !word.chars().all(char::is_alphabetic));
+    // A server of one's own can have any password.
+    let is_key = |name, key: &str| match (has_url, is_name(name)) {
+        (true, true) => key.len() >= 6,
+        (false, false) => false,
+        _ => could_be_key(key),
+    };
     match &bare_words(words)[..] {
-        [name, key] if is_name(name) && !looks_like_key(name) && could_be_key(key) => Some(key),
+        [name, key] if !looks_like_key(name) && is_key(name, key) => Some(key),
         bare => bare.iter().copied().find(|word| looks_like_key(word)),
     }
 }
@@ -55,7 +62,11 @@ pub fn key_among(words: &str) -> Option<&str> {
 pub fn holds_key(text: &str) -> bool {
     split(text).is_some_and(|(name, rest)| match name.as_str() {
         "model" => {
-            key_among(&rest).is_some() || bare_words(&rest).into_iter().skip(1).any(could_be_key)
+            key_among(&rest).is_some()
+                || bare_words(&rest)
+                    .into_iter()
+                    .skip(1)
+                    .any(|word| rest.contains("://") || could_be_key(word))
         }
         _ => {
             nearest(&name, Command::MENU.map(|(name, ..)| name)) == Some("model")
@@ -170,7 +181,10 @@ mod tests {
         ] {
             assert_eq!(key_among(words), None, "{words}");
         }
-        assert!(holds_key("/model mistral token-abc123"));
+        assert!(
+            ["/model mistral token-abc123", "/model local http://a pw"].into_iter().all(holds_key)
+        );
+        assert_eq!(key_among("qwen3:8b http://a my.pass/9="), Some("my.pass/9="));
         assert_eq!(key_among("local http://a.test token-abc"), Some("token-abc"));
     }
 }

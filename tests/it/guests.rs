@@ -308,3 +308,28 @@ fn at_the_days_limit_a_member_has_the_owner_asked_once() {
     steward.telegram.press(OWNER, offer, "Yes");
     assert_eq!(steward.telegram.next().text, "two and three");
 }
+
+#[test]
+fn a_members_offer_ends_with_a_no_or_once_there_is_budget_again() {
+    let steward = Steward::new()
+        .configured("telegram: {members: [2002]}\nbudget: {daily_tokens: 150}")
+        .serving();
+    steward.model.will([say("one").using(200, 0, 0), say("mine").using(1, 0, 1), say("theirs")]);
+    from(&steward, SAM, "1");
+    let offer = |text| {
+        let sent = [from(&steward, SAM, text), steward.telegram.next()];
+        sent.into_iter().find(|sent| sent.request["chat_id"] == OWNER).unwrap()
+    };
+    let first = offer("2");
+    from(&steward, SAM, "3");
+    steward.telegram.press(OWNER, &first, "No");
+    assert_has(&steward.telegram.next().text, "left it there");
+    assert_has(&from(&steward, SAM, "/ping").text, "idle");
+
+    offer("4");
+    steward.telegram.write("my own");
+    steward.telegram.press(OWNER, &steward.telegram.next(), "Yes");
+    assert_eq!(steward.telegram.next().text, "mine");
+    from(&steward, SAM, "5");
+    assert_eq!(steward.telegram.next().text, "theirs");
+}

@@ -148,7 +148,7 @@ impl Started {
 fn start_up(environment: &BTreeMap<String, String>) -> String {
     let quoted = |(name, value)| format!(" '{}'", format!("{name}={value}").replace('\'', r"'\''"));
     let variables: String = environment.iter().map(quoted).collect();
-    format!("unset BASH_ENV; SECONDS=0; exec </dev/null; export --{variables} 2>/dev/null || :")
+    format!("unset BASH_ENV; SECONDS=0; exec </dev/null; export --{variables} 2>/dev/null; : bash")
 }
 
 /// A new container's files are cold. Running a program once makes its next start quick.
