@@ -27,6 +27,7 @@ pub struct Steward {
     pub site: Site,
     pub env: BTreeMap<&'static str, String>,
     pub service: Option<Child>,
+    was_killed: bool,
     folder: tempfile::TempDir,
 }
 
@@ -71,7 +72,7 @@ impl Steward {
             ("SSL_CERT_FILE", folder.path().join("authority.pem").display().to_string()),
             ("RUST_LOG", "trace".into()),
         ]);
-        let steward = Self { model, telegram, site, env, service: None, folder };
+        let steward = Self { model, telegram, site, env, service: None, was_killed: false, folder };
         steward.write(
             "home/config.yaml",
             "folders:\n  notes: {path: ../notes}\n  archive: {path: ../archive, access: ro}\n",
@@ -235,6 +236,7 @@ impl Steward {
     }
 
     pub fn signal(&mut self, signal: Signal) -> ExitStatus {
+        self.was_killed |= signal == Signal::SIGKILL;
         let mut child = self.service.take().unwrap();
         kill(Pid::from_raw(child.id() as i32), signal).unwrap();
         child.wait().unwrap()
@@ -313,6 +315,10 @@ impl Drop for Steward {
     fn drop(&mut self) {
         if self.service.is_some() {
             self.signal(Signal::SIGTERM);
+        }
+        // A container that was paused at the kill waits for a next start, which may not have come.
+        if self.was_killed {
+            let _ = Command::new("docker").args(["rm", "--force"]).args(self.containers()).output();
         }
         let log = self.log();
         if std::thread::panicking() {
