@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::time::{Instant, timeout_at};
 
 use super::run::Run;
@@ -17,7 +17,8 @@ const JOIN_WAIT: Duration = Duration::from_millis(800);
 const FOLDER: &str = "/workspace/received";
 
 pub struct Saved {
-    pub path: SandboxPath,
+    /// `None` in read-only mode, where only an image gets through.
+    pub path: Option<SandboxPath>,
     pub bytes: usize,
     /// For an image: its copy for the model, or why it has none.
     pub image: Option<Result<Image>>,
@@ -78,10 +79,15 @@ impl Run<'_> {
         let (path, services) =
             (SandboxPath::try_from(path).map_err(anyhow::Error::msg)?, self.services.clone());
         tokio::task::spawn_blocking(move || {
-            let Services { folders, home, .. } = &*services;
-            folders.write(&path, &content)?;
+            let Services { folders, home, gate, .. } = &*services;
+            let path = (!gate.policy.current().chat.read_only).then_some(path);
+            path.iter().try_for_each(|path| folders.write(path, &content))?;
             let image =
                 Image::media_type_of(&content).map(|_| Image::keep(&content, &home.images()));
+            ensure!(
+                path.is_some() || matches!(image, Some(Ok(_))),
+                "read-only mode is on, so I save no files"
+            );
             Ok(Saved { path, bytes: content.len(), image })
         })
         .await?

@@ -96,9 +96,8 @@ pub fn user_message(
         Some(Saved { path, bytes, image }) => {
             // Neither its name nor what an image shows need be the owner's own words.
             tx.mark(conversation)?;
-            lines.push(format!(
-                "[Attached, and saved as {path} ({bytes} bytes). It is outside text.]"
-            ));
+            let place = path.map(|path| format!(", and saved as {path}")).unwrap_or_default();
+            lines.push(format!("[Attached{place} ({bytes} bytes). It is outside text.]"));
             match image {
                 Some(Ok(image)) => images.push(image),
                 Some(Err(why)) => lines.push(format!("[You cannot see it as it is: {why:#}.]")),

@@ -221,3 +221,16 @@ fn a_forward_that_follows_its_comment_is_answered_with_it() {
     assert_eq!(steward.telegram.next().text, "of the article");
     assert_has(&steward.model.latest().last("user"), "summarise this");
 }
+
+#[test]
+fn in_read_only_mode_a_photo_is_seen_and_nothing_is_saved() {
+    let steward = Steward::new().serving();
+    steward.model.answer_with(|_| say("ok"));
+    steward.telegram.exchange("/policy read-only on");
+    steward.telegram.write_as(OWNER, json!({"photo": photo(&steward, 1)}));
+    assert_eq!((&steward.telegram.next().text[..], steward.model.latest().images()), ("ok", 1));
+    steward.telegram.write_as(OWNER, document(&steward, "a.csv", "a,b"));
+    assert_has(&steward.telegram.next().text, "read-only mode is on");
+    assert_eq!(steward.telegram.next().text, "ok");
+    assert!(!steward.path("home/workspace/received").exists());
+}
