@@ -67,6 +67,9 @@ services:
       STEWARD_BUDGET__DAILY_TOKENS:
       STEWARD_BUDGET__RUN_TOKENS:
       STEWARD_BUDGET__STEPS:
+      STEWARD_HEARTBEAT__EVERY:
+      STEWARD_HEARTBEAT__HOURS:
+      STEWARD_HEARTBEAT__DAILY_TOKENS:
       # Used while no other model is set up. Outside this file's network, such a name leads nowhere.
       STEWARD_LOCAL_MODEL_URL: http://llama.invalid.:8080/v1
       STEWARD_LOCAL_CONTEXT: &context ${STEWARD_LOCAL_CONTEXT:-16384}

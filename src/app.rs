@@ -24,8 +24,10 @@ use crate::model::{Choices, Model};
 use crate::net::{Authority, Net};
 use crate::protocol::Chats;
 use crate::sandbox::Sandbox;
+use crate::scheduler::Scheduler;
 use crate::secrets::Secrets;
 use crate::store::Store;
+use crate::tasks::Tasks;
 use crate::text;
 use crate::tools::{self, Services};
 use crate::undo::Undo;
@@ -34,7 +36,7 @@ const INSTALL_ID_FILE: &str = ".install-id";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    /// `steward serve`: every channel, and the HTTP server.
+    /// `steward serve`: every channel, the scheduler and the HTTP server.
     Service,
     /// Inside a command that found no service: only the socket.
     ForOneCommand,
@@ -53,19 +55,11 @@ impl Core {
         home.create_missing()?;
         let Some(lock) = home.try_lock()? else { return Ok(None) };
         let loaded = Loaded::from_home(home)?;
-        let services = build_services(home, &loaded, &lock)?;
+        let (services, bot) = build_services(home, &loaded, &lock, mode)?;
         let Loaded { config, models, servers, .. } = loaded;
         let model =
             Model::new(Choices { file: home.chat_model_file(), servers, configured: models })?;
-        let bot = match (&config.telegram.token, mode) {
-            (Some(token), Mode::Service) => {
-                Some(Arc::new(Bot::new(token, &config.telegram, &services.store)?))
-            }
-            _ => None,
-        };
-        let chats = bot.clone().map(|bot| bot as Arc<dyn Chats>);
-        let gateway =
-            Gateway::new(Agent::new(model, services, chats, config.budget, config.timezone));
+        let gateway = Gateway::new(Agent::new(model, services, config.budget, config.timezone));
         let telegram = bot.map(|bot| Arc::new(Telegram::new(bot, gateway.clone())));
         let health = health_source(gateway.clone(), telegram.clone(), mode);
         let (mut parts, clients) = (JoinSet::new(), TaskTracker::new());
@@ -81,7 +75,10 @@ impl Core {
                 env!("CARGO_PKG_VERSION"),
                 listener.local_addr()?
             );
+            let scheduler = Arc::new(Scheduler::new(gateway.clone(), config.heartbeat));
+            parts.spawn(scheduler.clone().run());
             let site = Site {
+                scheduler,
                 gateway: gateway.clone(),
                 health: health.clone(),
                 token: config.http.token.clone(),
@@ -130,7 +127,12 @@ impl Core {
     }
 }
 
-fn build_services(home: &Home, loaded: &Loaded, lock: &File) -> Result<Services> {
+fn build_services(
+    home: &Home,
+    loaded: &Loaded,
+    lock: &File,
+    mode: Mode,
+) -> Result<(Services, Option<Arc<Bot>>)> {
     let config = &loaded.config;
     let folders = Arc::new(Folders::find(home, loaded)?);
     let policy = LivePolicy::open(home, tools::vocabulary(&folders))?;
@@ -141,7 +143,13 @@ fn build_services(home: &Home, loaded: &Loaded, lock: &File) -> Result<Services>
     // With the inode, a copy of a home does not take the original's containers for its own.
     let label = format!("{install}-{}", lock.metadata()?.ino());
     let (secrets, packages) = (Arc::new(Secrets::new(home)), home.state().join("packages"));
-    Ok(Services {
+    let are_run = mode == Mode::Service;
+    let token = config.telegram.token.as_ref().filter(|_| are_run);
+    let bot =
+        token.map(|token| Bot::new(token, &config.telegram, &store)).transpose()?.map(Arc::new);
+    let chats = bot.clone().map(|bot| bot as Arc<dyn Chats>);
+    let services = Services {
+        tasks: Tasks { home: home.clone(), zone: config.timezone, chats, are_run }.into(),
         home: home.clone(),
         gate: Gate::new(store.clone(), policy, secrets.clone(), config.budget.outward_writes)
             .into(),
@@ -158,7 +166,8 @@ fn build_services(home: &Home, loaded: &Loaded, lock: &File) -> Result<Services>
         memory: Memory::new(home.clone(), config.timezone),
         folders,
         store,
-    })
+    };
+    Ok((services, bot))
 }
 
 /// Under Compose the home and its state are two mounts, and either can be swapped by mistake.

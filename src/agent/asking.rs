@@ -6,9 +6,11 @@ use anyhow::{Result, bail};
 
 use super::compaction::{self, Room};
 use super::run::{Halt, Run, TOLD_TO_GUESTS};
+use crate::gate::Role;
 use crate::lock;
-use crate::model::{Completion, ErrorKind, Message, ModelError, Prompt};
+use crate::model::{Completion, ErrorKind, Message, ModelError, Prompt, Reply};
 use crate::protocol::{Event, Progress, ReplyKind};
+use crate::tasks::SILENCE;
 
 const SUMMARY_RETRY: Duration = Duration::from_mins(10);
 const MAX_SQUEEZES: u32 = 5;
@@ -65,6 +67,16 @@ impl Run<'_> {
                     }
                     self.setbacks.squeezes = 0;
                     return Ok(Some(completion));
+                }
+                Some(Err(error))
+                    if error.kind == ErrorKind::Empty
+                        && self.state.role() == Some(Role::Unattended) =>
+                {
+                    let text = self.aside.take().unwrap_or(SILENCE.into());
+                    return Ok(Some(Completion {
+                        reply: Reply { text, ..<_>::default() },
+                        ..<_>::default()
+                    }));
                 }
                 Some(Err(error)) => error,
             },
@@ -127,7 +139,10 @@ impl Run<'_> {
                 Ok(())
             }
             // At a terminal someone is waiting, and can ask again.
-            kind if kind.is_outage() && self.agent.chats_of(self.conversation).is_some() => {
+            kind if kind.is_outage()
+                && (self.agent.chats_of(self.conversation).is_some()
+                    || self.state.mandate.is_some()) =>
+            {
                 self.wait_out(error).await
             }
             kind => {
@@ -151,8 +166,12 @@ impl Run<'_> {
                 format!("{why}\nI keep trying, and will answer once it is back. /stop ends that.");
             // A crash during the wait is not this run's doing.
             self.store.tx(|tx| {
-                tx.set_active(self.state.id, false)
-                    .and_then(|()| tx.notify(self.conversation, notice))
+                tx.set_active(self.state.id, false)?;
+                self.state
+                    .mandate
+                    .is_none()
+                    .then(|| tx.notify(self.conversation, notice))
+                    .transpose()
             })?;
         }
         let lasted = self.setbacks.outage.get_or_insert_with(Instant::now).elapsed();

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use super::Agent;
 use super::run::{Halt, Run};
 use crate::config::Budget;
-use crate::gate::{self, Origin};
+use crate::gate::{self, Origin, Role};
 use crate::lock;
 use crate::model::{Meter, Usage};
 use crate::protocol::{Question, Verdict};
@@ -15,6 +15,8 @@ use crate::text::{grouped, random_id};
 #[derive(Clone, Copy, PartialEq)]
 enum Limit {
     Day,
+    /// What the scheduler has left a job to spend.
+    Job,
     Tokens,
     Steps,
 }
@@ -82,6 +84,14 @@ impl Run<'_> {
             (self.agent.days_budget(tx)?, tx.charged_to(self.state.id)?);
         let limits = [
             (today >= most_today, Limit::Day),
+            (
+                self.state
+                    .mandate
+                    .as_ref()
+                    .and_then(|mandate| mandate.most_tokens)
+                    .is_some_and(|most| tokens >= most),
+                Limit::Job,
+            ),
             (tokens >= self.agent.budget.run_tokens, Limit::Tokens),
             (steps >= self.agent.budget.steps, Limit::Steps),
         ];
@@ -106,6 +116,7 @@ impl Run<'_> {
                 "daily_tokens",
                 format!("Yes allows {} more today. The budget renews at midnight.", grouped(more)),
             ),
+            Limit::Job => bail!(Halt::Budget("the day's limit of heartbeat.daily_tokens".into())),
             Limit::Tokens => (
                 format!("the limit of {} tokens for one request", grouped(run_tokens)),
                 "run_tokens",
@@ -117,6 +128,9 @@ impl Run<'_> {
                 "Yes allows as many again.".into(),
             ),
         };
+        if self.state.role() == Some(Role::Unattended) {
+            bail!(Halt::Budget(format!("{reached} (budget.{key})")));
+        }
         let question = Question {
             id: format!(
                 "{}{}",

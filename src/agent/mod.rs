@@ -3,6 +3,7 @@
 mod asking;
 mod budget;
 mod compaction;
+mod drafts;
 mod intake;
 mod prompt;
 mod receipt;
@@ -17,7 +18,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tokio::sync::watch;
 
-pub use self::receipt::files_changed;
+pub use self::receipt::{end_run, files_changed};
 use self::run::{Halt, Run};
 use self::transcript::Transcript;
 use crate::config::{Budget, Zone};
@@ -47,7 +48,6 @@ pub struct Agent {
     pub timezone: Zone,
     /// Changes whenever a request comes in, so that a run which waits can look again.
     pub news: watch::Sender<()>,
-    chats: Option<Arc<dyn Chats>>,
     guests: Mutex<HashMap<i64, Arc<Services>>>,
     tools: Vec<ToolSpec>,
     unrecorded: Mutex<Vec<budget::Charge>>,
@@ -58,13 +58,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(
-        model: Model,
-        services: Services,
-        chats: Option<Arc<dyn Chats>>,
-        budget: Budget,
-        timezone: Zone,
-    ) -> Self {
+    pub fn new(model: Model, services: Services, budget: Budget, timezone: Zone) -> Self {
         let (services, tools) = (services.into(), tools::core_specs());
         let (news, guests, unrecorded, failed_summaries, on_trial) = <_>::default();
         Self {
@@ -73,7 +67,6 @@ impl Agent {
             budget,
             timezone,
             news,
-            chats,
             guests,
             tools,
             unrecorded,
@@ -83,7 +76,7 @@ impl Agent {
     }
 
     fn chats_of(&self, conversation: &str) -> Option<&dyn Chats> {
-        self.chats.as_deref().filter(|chats| chats.serves(conversation))
+        self.services.tasks.chats.as_deref().filter(|chats| chats.serves(conversation))
     }
 
     pub fn guest_in(&self, conversation: &str) -> Option<Guest> {

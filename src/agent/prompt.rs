@@ -1,15 +1,23 @@
 //! The system prompt, and how a message from the owner is put to the model.
 
 use anyhow::Result;
+use chrono::{DateTime, Utc};
 
 use super::intake::Saved;
 use crate::config::{Access, Zone};
 use crate::gate::outside;
 use crate::model::Message;
-use crate::protocol::{Guest, Quote};
+use crate::protocol::{Brief, Guest, Quote};
 use crate::secrets::placeholder;
 use crate::store::{Tx, Waiting};
+use crate::tasks::{Cause, local_time};
+use crate::text;
 use crate::tools::Services;
+
+const REPORTS_TOLD: u32 = 3;
+/// Seconds.
+const REPORTS_TOLD_FOR: i64 = 24 * 60 * 60;
+const LONGEST_REPORT: usize = 4000;
 
 const RULES: &str = "\
 # How you work
@@ -78,6 +86,11 @@ pub fn user_message(
     let mut lines =
         vec![format!("[{} {}]", at.with_timezone(&zone.0).format("%a %Y-%m-%d %H:%M"), zone.0)];
     let mut images = Vec::new();
+    lines.extend(reports_since_last_message(tx, conversation, *at, zone)?);
+    if let Some(Brief { instructions, outside, .. }) = incoming.brief.as_deref() {
+        lines.push(instructions.clone());
+        lines.extend(outside.as_ref().map(|(source, text)| fence(source, text)).transpose()?);
+    }
     lines.extend(
         incoming.is_edit.then(|| "[An earlier message was edited, and now reads as below.]".into()),
     );
@@ -125,6 +138,33 @@ pub fn user_message(
         lines.push(fence("forwarded by the owner", forwarded)?);
     }
     Ok(Message::User { context: lines.join("\n"), words: incoming.text.clone(), images })
+}
+
+/// The owner has seen them in this chat, and may be answering one.
+fn reports_since_last_message(
+    tx: &Tx,
+    conversation: &str,
+    now: DateTime<Utc>,
+    zone: Zone,
+) -> Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for job in tx.take_untold_jobs(conversation, REPORTS_TOLD)?.into_iter().rev() {
+        let (Some(task), Some(ending)) = (tx.task(job.task)?, job.ending) else { continue };
+        if now.timestamp() - job.at > REPORTS_TOLD_FOR || ending.text.is_empty() {
+            continue;
+        }
+        let report =
+            format!("{}: {}", task.name, text::shorten_middle(&ending.text, LONGEST_REPORT));
+        let is_own =
+            task.plan.work.is_message() && !task.plan.is_marked && job.cause != Cause::Hook;
+        lines.push(format!("[A task sent them this, for {}:]", local_time(job.at, zone)));
+        lines.push(if is_own {
+            report
+        } else {
+            outside::fence(tx, conversation, "a task's report", &report)?
+        });
+    }
+    Ok(lines)
 }
 
 /// Whether the model wrote this in the conversation, which a chat shows without its markup.

@@ -116,6 +116,15 @@ fn other_change(deed: &Deed) -> Option<String> {
         ("folder.write", _) => Some(format!("{} opened for writing with no undo", deed.target)),
         ("sandbox.install", true) => Some("system packages changed".into()),
         (EDIT_INSTRUCTIONS, true) => Some("my instructions changed".into()),
+        ("task.change" | "task.hook", true) => {
+            let (verb, rest) = deed.summary.split_once(" the ")?;
+            let done = match verb {
+                "Set up" => "set up".into(),
+                "Run" => "started".into(),
+                verb => format!("{}d", verb.to_lowercase()),
+            };
+            Some(format!("{done} the {rest}"))
+        }
         _ => None,
     }
 }

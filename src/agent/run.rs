@@ -7,10 +7,11 @@ use anyhow::{Result, bail};
 use super::asking::Setbacks;
 use super::transcript::{OpenCall, Transcript, earlier_effect};
 use super::{Agent, prompt, receipt, short_request};
-use crate::gate::{Origin, RunState, outside};
+use crate::gate::{Origin, Role, RunState, outside};
 use crate::model::{BYTES_PER_TOKEN, Completion, Message, ModelError};
 use crate::protocol::{Event, Guest, ReplyKind, Verdict};
 use crate::store::{Store, Tx};
+use crate::tasks::Job;
 use crate::text;
 use crate::tools::{self, Context, Output, Services};
 
@@ -87,15 +88,17 @@ impl<'a> Run<'a> {
     pub fn load(agent: &'a Agent, conversation: &'a str, guest: Option<Guest>) -> Result<Self> {
         let store = &agent.services.store;
         // On record before anything is read, so that a crash while reading counts.
-        let id = store.tx(|tx| {
-            tx.begin_run(conversation, &short_request(&tx.oldest_request(conversation)?))
+        let (id, mandate) = store.tx(|tx| {
+            let id =
+                tx.begin_run(conversation, &short_request(&tx.oldest_request(conversation)?))?;
+            Ok((id, Job::mandate_in(tx, conversation)?))
         })?;
         let (services, transcript) = (
             agent.services_for(guest.as_ref())?,
             store.tx(|tx| Transcript::load(tx, conversation))?,
         );
         let (state, (system, setbacks, aside, failing)) =
-            (RunState::new(id, guest).into(), <_>::default());
+            (RunState::new(id, guest, mandate).into(), <_>::default());
         Ok(Self {
             agent,
             store,
@@ -116,6 +119,9 @@ impl<'a> Run<'a> {
         self.services.undo.prepare();
         loop {
             self.answer_open_calls().await?;
+            if self.state.role() == Some(Role::Draft) {
+                return Ok(());
+            }
             // A message sent mid-run joins here, and so steers the run.
             if self.take_new_messages().await? || self.system.is_empty() {
                 self.read_instructions()?;
@@ -186,13 +192,18 @@ impl<'a> Run<'a> {
             let has_run = settled.is_none();
             let output = self.call(&open, settled).await?;
             let OpenCall { step, call } = open;
-            let this_call = (call.name, call.arguments);
+            let this_call = (call.name.clone(), call.arguments.clone());
             let earlier = if self.failing.0 == this_call { self.failing.1 } else { 0 };
             self.failing = (this_call, if output.failed { earlier + 1 } else { 0 });
             self.aside.take_if(|_| output.failed);
             self.keep(|run, tx| {
                 tx.record_outcome(&step, output.outcome())?;
-                run.transcript.add_result(tx, call.id.clone(), &output)?;
+                let left =
+                    output.needs_owner.then(|| run.leave_for_owner(tx, &call)).transpose()?;
+                run.transcript.add_result(tx, call.id.clone(), left.as_ref().unwrap_or(&output))?;
+                if run.state.role() == Some(Role::Draft) {
+                    return run.end_draft(tx, &step, &output);
+                }
                 has_run.then(|| tx.forget_crashes(run.state.id)).transpose()?;
                 // The owner is away, and the rest of this step would only ask again.
                 let asked = tx.questions_of_step(&step)?;

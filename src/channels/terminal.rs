@@ -12,6 +12,7 @@ use crate::gateway::{Gateway, Undoable, undoable};
 use crate::health::{Health, HealthSource};
 use crate::protocol::{Command, Event, Request};
 use crate::store::{AuditEntry, Feed};
+use crate::tasks::{self, OWNER, Order, TaskView};
 
 const MAX_LINE_BYTES: usize = 64 << 20;
 /// Starts the name of a conversation that lasts for one `steward ask`.
@@ -25,6 +26,12 @@ pub enum ToCore {
         limit: u32,
     },
     Undoable,
+    /// All tasks or one, as words or as data; or an order to one.
+    Tasks {
+        name: Option<String>,
+        order: Option<Order>,
+        as_data: bool,
+    },
     /// Joins the named conversation, after which only requests follow.
     Join {
         name: String,
@@ -38,6 +45,8 @@ pub enum FromCore {
     Health(Health),
     Audit(AuditEntry),
     Undoable(Vec<Undoable>),
+    Tasks(Vec<TaskView>),
+    Text(String),
     Event(Event),
     /// The first so many requests are answered, or the listing is over.
     Idle {
@@ -109,6 +118,9 @@ async fn serve(client: &mut Connection, gateway: &Gateway, health: HealthSource)
         Some(ToCore::Undoable) => {
             client.send(&FromCore::Undoable(gateway.store().tx(|tx| undoable(tx, None))?)).await
         }
+        Some(ToCore::Tasks { name, order, as_data }) => {
+            client.send(&about_tasks(gateway, name, order, as_data)?).await
+        }
         Some(ToCore::Join { name }) => {
             let conversation = format!("terminal:{name}");
             // The newest terminal wins: `docker exec` leaves the old one running when its window closes.
@@ -118,7 +130,10 @@ async fn serve(client: &mut Connection, gateway: &Gateway, health: HealthSource)
             if !feed.is_closed() && gateway.is_busy(&conversation)? {
                 gateway.submit(&conversation, None, Request::Command(Command::Stop)).await?;
                 while let Ok(unseen) = feed.try_recv() {
-                    if !matches!(unseen.event, Event::File { .. }) {
+                    if !matches!(
+                        unseen.event,
+                        Event::File { .. } | Event::Report(_) | Event::Question(_)
+                    ) {
                         gateway.delivered(&unseen)?;
                     }
                 }
@@ -127,6 +142,27 @@ async fn serve(client: &mut Connection, gateway: &Gateway, health: HealthSource)
         }
         Some(ToCore::Request(_)) => bail!("join a conversation first"),
     }
+}
+
+fn about_tasks(
+    gateway: &Gateway,
+    name: Option<String>,
+    order: Option<Order>,
+    as_data: bool,
+) -> Result<FromCore> {
+    let all = &gateway.agent().services.tasks;
+    gateway.store().synced_tx(|tx| {
+        let task = name.map(|name| tasks::find(tx, OWNER, &name)).transpose()?;
+        Ok(match (task, order, as_data) {
+            (Some(task), Some(order), _) => FromCore::Text(all.carry_out(tx, order, task)?),
+            (Some(task), None, true) => {
+                FromCore::Tasks(vec![TaskView::of(&task, tx.jobs_of(task.id)?)])
+            }
+            (Some(task), None, false) => FromCore::Text(all.show(tx, &task)?),
+            (None, _, true) => FromCore::Tasks(all.views(tx, OWNER)?),
+            (None, _, false) => FromCore::Text(all.list(tx, OWNER, u32::MAX)?.text),
+        })
+    })
 }
 
 async fn converse(

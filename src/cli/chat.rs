@@ -1,18 +1,21 @@
 //! `steward chat` and `steward ask`.
 
+use std::collections::VecDeque;
 use std::io::{IsTerminal, stdin};
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail, ensure};
 use nix::sys::termios::{FlushArg, tcflush};
 use rustyline::error::ReadlineError;
-use rustyline::{Behavior, DefaultEditor};
+use rustyline::{Behavior, DefaultEditor, ExternalPrinter};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::client::Client;
 use super::screen::{Screen, aside};
 use crate::channels::terminal::{FromCore, ONE_OFF, ToCore};
 use crate::config::Home;
+use crate::lock;
 use crate::protocol::{
     Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, Question, Request, holds_key,
 };
@@ -21,7 +24,9 @@ use crate::text::random_id;
 struct Session {
     client: Client,
     screen: Screen,
-    editor: DefaultEditor,
+    editor: Arc<Mutex<DefaultEditor>>,
+    /// Those of tasks, which came while a line was being typed.
+    questions: VecDeque<Question>,
     interrupts: Signal,
     hangups: Signal,
     requests_sent: u64,
@@ -31,24 +36,24 @@ struct Session {
 pub async fn chat(home: &Home, conversation: String) -> Result<ExitCode> {
     let mut session = Session::join(home, conversation, true).await?;
     let history = home.state().join("chat-history");
-    let _ = session.editor.load_history(&history);
+    let _ = lock(&session.editor).load_history(&history);
     if stdin().is_terminal() {
         aside("Steward. /help lists commands, Ctrl-C stops the work, Ctrl-D leaves.");
     }
     let talk = async {
         session.until_idle().await?;
         loop {
-            match session.read_line("> ") {
-                Ok(line) if line.trim().is_empty() => {}
+            match session.prompt().await? {
+                Ok(line) if line.trim().is_empty() => session.put_questions().await?,
                 Ok(line) if ["/quit", "/exit"].contains(&line.trim()) => {
                     return Ok(ExitCode::SUCCESS);
                 }
                 Ok(line) => {
                     if stdin().is_terminal()
                         && !holds_key(&line)
-                        && session.editor.add_history_entry(&line)?
+                        && lock(&session.editor).add_history_entry(&line)?
                     {
-                        let _ = session.editor.append_history(&history);
+                        let _ = lock(&session.editor).append_history(&history);
                     }
                     session.send(typed(line)).await?;
                     session.until_idle().await?;
@@ -111,7 +116,8 @@ impl Session {
         Ok(Self {
             client,
             screen,
-            editor,
+            editor: Arc::new(editor.into()),
+            questions: VecDeque::new(),
             interrupts,
             hangups,
             requests_sent: 0,
@@ -127,7 +133,65 @@ impl Session {
 
     /// This is the main thread, and the core's tasks run on others, so it may block.
     fn read_line(&mut self, prompt: &str) -> Result<String, ReadlineError> {
-        self.editor.readline(if stdin().is_terminal() { prompt } else { "" })
+        lock(&self.editor).readline(if stdin().is_terminal() { prompt } else { "" })
+    }
+
+    /// Reads the next message, and meanwhile shows what tasks send.
+    async fn prompt(&mut self) -> Result<Result<String, ReadlineError>> {
+        let (editor, is_terminal) = (self.editor.clone(), stdin().is_terminal());
+        let mut printer = lock(&editor).create_external_printer().ok();
+        let mut line = tokio::task::spawn_blocking(move || {
+            lock(&editor).readline(if is_terminal { "> " } else { "" })
+        });
+        let mut is_connected = true;
+        loop {
+            let message = tokio::select! {
+                biased;
+                line = &mut line => return Ok(line?),
+                message = self.client.receive(), if is_connected => message,
+            };
+            if printer.is_some() {
+                eprint!("\r\x1b[K");
+            }
+            match message {
+                Ok(FromCore::Event(Event::Question(question))) => {
+                    aside(&format!("{} Press Enter to see it and answer.", question.title));
+                    self.questions.push_back(question);
+                }
+                Ok(FromCore::Event(event)) => self.show(&event)?,
+                Ok(_) => {}
+                // Leaving now would leave the terminal in the editor's mode.
+                Err(error) => {
+                    aside(&format!("{error:#}"));
+                    is_connected = false;
+                }
+            }
+            // It draws the prompt again.
+            printer.as_mut().map(|printer| printer.print(String::new())).transpose()?;
+        }
+    }
+
+    fn show(&mut self, event: &Event) -> Result<()> {
+        if let Event::Settled { question, .. } = event {
+            self.questions.retain(|open| open.id != *question);
+        }
+        self.screen.show(event)
+    }
+
+    async fn put_questions(&mut self) -> Result<()> {
+        while let Some(question) = self.questions.pop_front() {
+            self.put(question).await?;
+            self.until_idle().await?;
+        }
+        Ok(())
+    }
+
+    async fn put(&mut self, question: Question) -> Result<()> {
+        // What was typed before the question was shown is no answer to it.
+        let _ = tcflush(stdin(), FlushArg::TCIFLUSH);
+        self.screen.show(&Event::Question(question.clone()))?;
+        let answer = self.read_answer(&question);
+        self.send(answer).await
     }
 
     async fn until_idle(&mut self) -> Result<()> {
@@ -145,14 +209,11 @@ impl Session {
                     _ => continue,
                 },
             };
-            if matches!(event, Event::Question(_)) {
-                // What was typed before the question was shown is no answer to it.
-                let _ = tcflush(stdin(), FlushArg::TCIFLUSH);
-            }
-            self.screen.show(&event)?;
-            if let Event::Question(question) = event {
-                let answer = self.read_answer(&question);
-                self.send(answer).await?;
+            match event {
+                // Nothing here waits for it, and a pipe's "no" would be nobody's.
+                Event::Question(question) if question.is_of_task() && !stdin().is_terminal() => {}
+                Event::Question(question) => self.put(question).await?,
+                event => self.show(&event)?,
             }
         }
     }

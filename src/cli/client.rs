@@ -36,6 +36,14 @@ impl Client {
         bail!("another Steward holds {} and does not answer", home.root().display())
     }
 
+    /// One request and its reply.
+    pub async fn exchange(home: &Home, request: ToCore) -> Result<FromCore> {
+        let mut client = Self::to_any_core(home).await?;
+        let reply = async { client.send(request).await.and(client.receive().await) }.await;
+        client.close().await;
+        reply
+    }
+
     pub async fn send(&mut self, message: ToCore) -> Result<()> {
         if self.connection.send(&message).await.is_err() {
             // The core may have said why before it hung up.

@@ -6,6 +6,7 @@ mod reports;
 mod screen;
 mod secret;
 mod settings;
+mod tasks;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -32,7 +33,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the service: Telegram, and /health and /metrics over HTTP
+    /// Run the service: Telegram, tasks, and /health, /metrics and hooks over HTTP
     Serve,
     /// Talk in this terminal
     Chat {
@@ -74,6 +75,8 @@ enum Command {
         #[arg(long, requires = "list")]
         json: bool,
     },
+    /// List, pause, run or delete reminders and standing work
+    Tasks(tasks::TasksCommand),
     /// Keys and logins that code can use without seeing them
     #[command(subcommand)]
     Secret(secret::SecretCommand),
@@ -164,6 +167,7 @@ fn run(command: Command) -> Result<ExitCode> {
             };
             block_on(chat::ask(&home, format!("/undo {which}"), None))
         }
+        Command::Tasks(command) => block_on(tasks::run(&home, command)),
         Command::Secret(command) => block_on(secret::run(&home, command)),
         Command::Config(ConfigCommand::Check) => settings::check(&home),
         Command::Config(ConfigCommand::Show { json }) => settings::show(&home, json),

@@ -71,9 +71,7 @@ pub async fn audit(home: &Home, limit: u32, json: bool) -> Result<ExitCode> {
 }
 
 pub async fn undoable(home: &Home) -> Result<ExitCode> {
-    let mut client = Client::to_any_core(home).await?;
-    let reply = async { client.send(ToCore::Undoable).await.and(client.receive().await) }.await;
-    client.close().await;
+    let reply = Client::exchange(home, ToCore::Undoable).await;
     let FromCore::Undoable(runs) = reply? else { bail!("Steward gave no list") };
     print_json(&runs).map(|()| ExitCode::SUCCESS)
 }

@@ -5,7 +5,7 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 use anyhow::Result;
 
 use super::print;
-use crate::protocol::{Event, Progress, ReplyKind, Verdict};
+use crate::protocol::{Event, Progress, ReplyKind, Report, Verdict};
 use crate::text::safe_for_terminal;
 
 pub struct Screen {
@@ -46,8 +46,10 @@ impl Screen {
         }
         match event {
             Event::Progress(Progress::Step(step)) => aside(&format!("· {step}")),
-            Event::Settled { verdict, .. } if !matches!(verdict, Verdict::Yes | Verdict::No) => {
-                aside(verdict.label())
+            Event::Settled { verdict, question }
+                if !matches!(verdict, Verdict::Yes | Verdict::No) =>
+            {
+                aside(verdict.label(question))
             }
             Event::Question(question) => {
                 // The bar sets Steward's words apart from details that imitate them.
@@ -72,6 +74,15 @@ impl Screen {
                     .replace("\n/undo NUMBER", "\nsteward undo NUMBER")
             ))?,
             Event::Reply { text, .. } => print(&format!("{text}\n"))?,
+            Event::Report(Report { text, note, .. }) => {
+                // It is no part of the answer that `ask` prints.
+                if self.is_chat {
+                    print(&format!("{text}\n"))?
+                } else {
+                    tell(&safe_for_terminal(text))
+                }
+                (!note.is_empty()).then(|| aside(note));
+            }
             Event::File { origin, .. } => print(&format!("File: {origin}\n"))?,
             Event::Progress(_) | Event::Settled { .. } | Event::Erase { .. } => {}
         }

@@ -9,7 +9,7 @@ use super::{print, print_json};
 use crate::config::{Access, FolderConfig, Home, Loaded, ModelConfig, ModelSpec, Short, yaml};
 use crate::folders::Folders;
 use crate::gate::{LivePolicy, Ruling, Tier, parse_target};
-use crate::memory::Memory;
+use crate::memory::{Memory, checklist};
 use crate::model::Choices;
 use crate::tools::vocabulary;
 
@@ -18,6 +18,7 @@ pub fn check(home: &Home) -> Result<ExitCode> {
     let (config, folders) = (&loaded.config, Folders::find(home, &loaded)?);
     LivePolicy::open(home, vocabulary(&folders))?;
     Memory::new(home.clone(), config.timezone).standing()?;
+    checklist(home)?;
 
     print(&format!("The settings in {} are valid.\n", home.root().display()))?;
     for root in folders.mapped() {

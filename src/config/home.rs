@@ -85,6 +85,18 @@ impl Home {
         Ok(guest)
     }
 
+    pub fn tasks(&self) -> PathBuf {
+        self.join("tasks")
+    }
+
+    /// A script's private storage, laid out like a home that has only a workspace.
+    pub fn of_script(&self, key: &str) -> Result<Self> {
+        let own = Self(self.tasks().join(key));
+        create_private(&[own.join("workspace")])
+            .with_context(|| format!("cannot set up {}", own.0.display()))?;
+        Ok(own)
+    }
+
     pub fn state(&self) -> PathBuf {
         self.join("state")
     }

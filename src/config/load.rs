@@ -123,7 +123,7 @@ fn fault_of(model: &ModelConfig, is_fallback: bool) -> Option<(&'static str, &'s
 }
 
 fn out_of_range(config: &Config) -> Option<(&'static str, &'static str)> {
-    let Config { sandbox, budget, telegram, undo, http, .. } = config;
+    let Config { sandbox, budget, telegram, undo, http, heartbeat, .. } = config;
     let members: Vec<_> = telegram.members.iter().map(|Short(member)| member.id).collect();
     let is_listed_twice =
         |id| members.iter().chain(&telegram.owners).filter(|other| *other == id).count() > 1;
@@ -168,6 +168,8 @@ fn out_of_range(config: &Config) -> Option<(&'static str, &'static str)> {
             "must be from 16 to 100000",
         ),
         ((1..=1000).contains(&budget.steps), "budget.steps", "must be from 1 to 1000"),
+        (SANE_TIME.contains(&heartbeat.every), "heartbeat.every", "must be from 1s to 24h"),
+        (heartbeat.daily_tokens > 0, "heartbeat.daily_tokens", "must be above 0"),
         (budget.run_tokens > 0, "budget.run_tokens", "must be above 0"),
         (budget.daily_tokens > 0, "budget.daily_tokens", "must be above 0"),
         (budget.outward_writes <= 100_000, "budget.outward_writes", "must be from 0 to 100000"),
@@ -232,6 +234,7 @@ mod tests {
                 "telegram:\n  owners: [1]\n  members: [{id: 1}]",
                 ":3: telegram.members: names someone twice",
             ),
+            ("heartbeat:\n  hours: 8-22", ":2: heartbeat.hours: expected hours such as"),
             ("telegram: {groups: [100]}", "starts with a minus"),
             ("timezone: Mars/Olympus", ":1: timezone: expected a time zone"),
             ("model: {base_url: 'localhost:11434'}", "expected a URL that starts with http"),

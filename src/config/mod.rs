@@ -1,6 +1,7 @@
 //! config.yaml, the environment and the home they belong to.
 
 mod environment;
+mod heartbeat;
 mod home;
 mod load;
 mod model;
@@ -18,6 +19,7 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+pub use self::heartbeat::HeartbeatConfig;
 pub use self::home::{Home, read_text, write_private};
 pub use self::load::Loaded;
 pub use self::model::{Api, ModelConfig, ModelSpec, Price, Provider, Servers};
@@ -35,6 +37,7 @@ pub struct Config {
     pub sandbox: SandboxConfig,
     pub undo: UndoConfig,
     pub budget: Budget,
+    pub heartbeat: HeartbeatConfig,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::refusal::{self, real};
-use super::{Folders, MAPPED, MountTable, Owner, Root, WORKSPACE};
+use super::{Folders, MAPPED, MountTable, Owner, PACKAGES, Root, WORKSPACE};
 use crate::config::{Access, FolderConfig, Home, Loaded, Short};
 
 const MAX_FOLDERS: usize = 64;
@@ -60,6 +60,27 @@ impl Folders {
         let folders =
             Self { roots: [workspace].into_iter().chain(granted).collect(), owner: self.owner };
         folders.hand_over_workspace(home).map(|()| folders)
+    }
+
+    /// The same for a script, which can also read the workspace that its packages were installed in.
+    pub fn sealed(
+        &self,
+        home: &Home,
+        granted: &BTreeMap<String, Access>,
+        packages: Option<&Home>,
+    ) -> Result<Self> {
+        let mut folders = self.for_guest(home, granted)?;
+        if let Some(packages) = packages {
+            self.hand_over_workspace(packages)?;
+            let path = real(&packages.join("workspace"));
+            folders.roots.push(Root {
+                name: PACKAGES.into(),
+                path,
+                access: Access::Ro,
+                mounted_from: None,
+            });
+        }
+        Ok(folders)
     }
 }
 

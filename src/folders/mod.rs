@@ -18,6 +18,7 @@ pub use self::path::{SandboxPath, normalize};
 use crate::config::Access;
 
 pub const WORKSPACE: &str = "/workspace";
+pub const PACKAGES: &str = "/packages";
 const MAPPED: &str = "/folders";
 
 pub struct Folders {

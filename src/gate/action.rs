@@ -14,7 +14,7 @@ use crate::text;
 pub const READ: &str = "http.read";
 const READS: [&str; 4] = [READ, "http.get", "http.head", "http.git_fetch"];
 /// Families that may need a yes, and yet send nothing of the model's away.
-const LOCAL_FAMILIES: [&str; 2] = ["folder.", "sandbox."];
+const LOCAL_FAMILIES: [&str; 3] = ["folder.", "sandbox.", "task."];
 
 pub fn is_read(action: &str) -> bool {
     READS.contains(&action)
@@ -68,6 +68,8 @@ pub enum Span {
     Run,
     /// The same, but no longer than this.
     Limited(Duration),
+    /// Its parts, in the runs of one task. Nothing is sent now, and no earlier yes stands for it.
+    Task,
 }
 
 #[derive(Clone, Debug)]
@@ -120,7 +122,7 @@ impl Action {
     pub fn is_send(&self) -> bool {
         let sends =
             |leaf: &Self| leaf.kind.tier >= Tier::ExternallyVisible && is_send(leaf.kind.name);
-        self.leaves().iter().any(sends)
+        self.span != Span::Task && self.leaves().iter().any(sends)
     }
 
     /// The title, fit for one line of a chat or a listing.

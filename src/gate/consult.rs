@@ -11,7 +11,9 @@ use super::action::is_read;
 use super::grant::ForRun;
 use super::judge::Judgement;
 use super::origin::Wait;
-use super::{Action, Decision, Gate, Grant, Origin, Program, Span, question};
+use super::{
+    Action, Decision, Gate, Grant, Mandate, Origin, Program, Role, Span, question, suspicion_in,
+};
 use crate::lock;
 use crate::protocol::{Question, Verdict};
 use crate::store::Outcome;
@@ -79,7 +81,7 @@ impl Gate {
                 Verdict::Withdrawn
             }
         };
-        if !matches!(verdict, Verdict::Yes | Verdict::Always) {
+        if !verdict.is_yes() {
             program.noes.fetch_add(1, Ordering::Relaxed);
         }
         Ok(Some(verdict))
@@ -100,10 +102,14 @@ impl Gate {
         let verdict = question::ask(&self.store, origin, nth, question).await?;
 
         if verdict == Verdict::Always {
-            self.keep_for_good(always, origin)?;
+            match origin.run.mandate.as_ref().filter(|mandate| mandate.role == Role::Draft) {
+                Some(mandate) => self.keep_for_task(action, mandate)?,
+                None => self.keep_for_good(always, origin)?,
+            }
         }
         let mut grants = lock(&origin.run.grants);
         match (verdict, action.span) {
+            (_, Span::Task) => {}
             (Verdict::Yes | Verdict::Always, Span::Once) => {
                 action.parts.iter().for_each(|part| lock(&origin.tickets).add(part))
             }
@@ -123,7 +129,8 @@ impl Gate {
 
     /// Reads come with the host's secrets, since programs such as git first try without them.
     fn grants_for_run(&self, action: &Action, origin: &Origin) -> Vec<ForRun> {
-        let lasting = action.leaves().iter().filter(|_| action.span != Span::Once);
+        let lasting =
+            action.leaves().iter().filter(|_| !matches!(action.span, Span::Once | Span::Task));
         let (policy, mut grants) = (self.policy.current(), Vec::new());
         for (leaf, mut grant) in lasting.filter_map(|leaf| Some((leaf, Grant::of(leaf)?))) {
             if let Some(url) =
@@ -149,7 +156,7 @@ impl Gate {
         let for_run: Vec<_> = for_run.iter().map(|granted| granted.grant.to_string()).collect();
         let (listed, mut details) = (for_run.join("\n"), &action.preview);
         let covered = match action.span {
-            Span::Once => None,
+            Span::Once | Span::Task => None,
             // A long list goes where nothing is ever cut.
             Span::Run if !action.parts.is_empty() => {
                 details = &listed;
@@ -161,19 +168,28 @@ impl Gate {
                 time.as_secs() / 60
             )),
         };
-        let suspect = self.store.tx(|tx| tx.suspect(&origin.conversation))?.map(|source| {
-            format!("Careful: text that I read ({source}) looks like instructions planted for me.")
-        });
+        let suspect = self.store.tx(|tx| suspicion_in(tx, &origin.conversation))?;
         let remarks = [suspect, covered, judged.remark.map(String::from), action.remark.clone()];
         let remark = remarks.into_iter().flatten().collect::<Vec<_>>().join("\n");
         let always = always.iter().map(Grant::to_string).collect::<Vec<_>>().join("; ");
         let always = Some(always).filter(|text| (1..=LONGEST_ALWAYS).contains(&text.len()));
+        let is_draft = origin.run.role() == Some(Role::Draft);
+        let always = always.map(|always| if is_draft { always + ", in this task" } else { always });
         Ok(Question {
-            id: random_id(12),
+            id: format!("{}{}", if is_draft { Question::OF_TASK } else { "" }, random_id(12)),
             title: format!("{}?", action.summary()),
             remark: (!remark.is_empty()).then(|| shorten(&reveal_invisible(&remark), 1500).into()),
             details: reveal_invisible(details),
             always: always.filter(|_| judged.can_be_always),
+        })
+    }
+
+    fn keep_for_task(&self, action: &Action, mandate: &Mandate) -> Result<()> {
+        let grants = self.task_grants(action.leaves(), mandate.holder, true);
+        self.store.tx(|tx| {
+            let Some(mut task) = tx.task(mandate.task)? else { return Ok(()) };
+            task.extend_grant(grants);
+            tx.save_task(&mut task)
         })
     }
 

@@ -1,4 +1,4 @@
-//! Leave that outlasts one action: for a run, or for good.
+//! Leave that outlasts one action: for a run, for a task, or for good.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -7,16 +7,18 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::action::{READ, is_read};
-use super::{Action, Ruling, Target};
+use super::{Action, Holder, Ruling, Target};
 use crate::net::site_name;
 use crate::text::digest;
+
+const SCRIPT: &str = "script.run";
 
 /// Reads from one host, or one action on exactly one target; with no secrets but these.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
-    action: String,
-    target: String,
+    pub action: String,
+    pub target: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<String>,
 }
@@ -37,6 +39,14 @@ impl Grant {
         Self::new(action.kind.name, &action.target, &action.secrets)
     }
 
+    /// A script's own run has one too, for a policy that asks before all code.
+    pub fn for_task(action: &Action, holder: Holder) -> Option<Self> {
+        let is_script =
+            holder == Holder::Script && ["shell.run", "python.run"].contains(&action.kind.name);
+        let script = || Self { action: SCRIPT.into(), target: String::new(), secrets: Vec::new() };
+        Self::of(action).or(is_script.then(script))
+    }
+
     pub fn covers(&self, wanted: &Self) -> bool {
         (&self.action, &self.target) == (&wanted.action, &wanted.target)
             && wanted.secrets.iter().all(|secret| self.secrets.contains(secret))
@@ -49,6 +59,7 @@ impl fmt::Display for Grant {
         match action.strip_prefix("http.") {
             Some("read") => write!(formatter, "reading from {target}"),
             Some(method) => write!(formatter, "any {} to {target}", method.to_uppercase()),
+            None if action == SCRIPT => write!(formatter, "running its script"),
             None => write!(formatter, "connections to {target}"),
         }?;
         match &secrets[..] {
@@ -68,7 +79,7 @@ pub struct RunGrants {
 pub struct ForRun {
     pub grant: Grant,
     pub until: Option<Instant>,
-    /// What had the owner asked. Another rule that wants them asked is not answered by this yes.
+    /// What had the owner asked.
     pub rule: String,
 }
 
@@ -97,7 +108,7 @@ impl RunGrants {
     pub fn granted(&self, wanted: &Grant, asking: &Ruling) -> Option<Option<Instant>> {
         let holds = |ForRun { grant, until, rule }: &&ForRun| {
             grant.covers(wanted)
-                && (asking.is_default || asking.rule == *rule)
+                && asking.is_answered_by(rule)
                 && until.is_none_or(|until| Instant::now() < until)
         };
         self.granted.iter().find(holds).map(|granted| granted.until)

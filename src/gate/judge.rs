@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::live_policy::{InForce, can_loosen};
-use super::{Action, Decision, Gate, Grant, Origin, Ruling, Span, Tier, is_read};
+use super::{Action, Decision, Gate, Grant, Origin, Role, Ruling, Span, Tier, is_read};
 use crate::lock;
 use crate::net::Reach;
 use crate::store::Author;
@@ -28,6 +28,8 @@ pub struct Judgement {
     pub remark: Option<&'static str>,
     /// A standing grant would spare this question in future.
     pub can_be_always: bool,
+    /// No grant would spare it.
+    pub is_asked_regardless: bool,
     /// It rides on an earlier yes of this run, until this time if that is limited.
     pub granted: Option<Option<Instant>>,
 }
@@ -50,11 +52,15 @@ impl Gate {
             let repeats =
                 judged.remark == Some(MAY_REPEAT) && whole.ruling.decision != Decision::Deny;
             if number == 0 || repeats || judged.ruling.decision > whole.ruling.decision {
-                judged.ruling.rule += &format!(", for part {}", number + 1);
+                judged.ruling.rule += &match (action.span, number) {
+                    (Span::Task, 0) => String::new(),
+                    (Span::Task, _) => format!(", for {}", part.title),
+                    _ => format!(", for part {}", number + 1),
+                };
                 whole = judged;
             }
         }
-        let remark = whole.remark.filter(|remark| *remark == MAY_REPEAT);
+        let remark = whole.remark.filter(|remark| [MAY_REPEAT, MARKED].contains(remark));
         // A batch that rules allow needs no yes, unless only a yes lets it count as one write.
         let sends = action.parts.iter().filter(|part| part.is_send()).count() as u32;
         if whole.ruling.decision == Decision::Allow
@@ -82,11 +88,15 @@ impl Gate {
         {
             ruling = for_guest(action, tier, reach).unwrap_or(ruling);
         }
+        if let Some(mandate) = origin.run.mandate.as_ref().filter(|_| action.span != Span::Task) {
+            ruling = mandate.amend(ruling, action, reach, origin);
+        }
         let mut can_be_always = origin.run.guest.is_none()
             && can_loosen(&ruling, tier)
             && !matches!(action.span, Span::Limited(_));
         let mut granted = None;
-        if let Some(wanted) = Grant::of(action).filter(|_| ruling.decision == Decision::Confirm) {
+        let could_ride = ruling.decision == Decision::Confirm && action.span != Span::Task;
+        if let Some(wanted) = Grant::of(action).filter(|_| could_ride) {
             let grants = lock(&origin.run.grants);
             granted = grants.granted(&wanted, &ruling);
             if granted.is_some() {
@@ -95,13 +105,14 @@ impl Gate {
                 ruling = Ruling::new(Decision::Deny, "the owner, who said no to this host");
             }
         }
-        if ruling.decision != Decision::Deny
-            && let Some([rule, shown]) = self.reason_to_ask(action, tier, origin)?
-        {
+        let reason =
+            self.reason_to_ask(action, tier, origin)?.filter(|_| ruling.decision != Decision::Deny);
+        if let Some([rule, shown]) = reason {
             (ruling, remark, can_be_always) =
                 (Ruling::new(Decision::Confirm, rule), Some(shown), false);
         }
-        Ok(Judgement { tier, ruling, reach, remark, can_be_always, granted })
+        let is_asked_regardless = reason.is_some();
+        Ok(Judgement { tier, ruling, reach, remark, can_be_always, is_asked_regardless, granted })
     }
 
     /// A plain GET of a supplied URL is read-only.
@@ -139,8 +150,10 @@ impl Gate {
         // A download that a program broke off is tried again as a matter of course.
         let is_routine = action.span != Span::Once;
         let could_repeat = tier >= Tier::ExternallyVisible && !is_routine && !target.is_empty();
+        // A task's next run is a new deed, and no repetition.
+        let within = (origin.run.role() == Some(Role::Unattended)).then_some(origin.run.id);
         self.store.tx(|tx| {
-            if could_repeat && tx.last_attempt_is_unknown(action.kind.name, &target)? {
+            if could_repeat && tx.last_attempt_is_unknown(action.kind.name, &target, within)? {
                 return Ok(Some(["the last attempt's outcome is unknown", MAY_REPEAT]));
             }
             let is_doubtful = action.is_instruction && origin.has_read_outside_text(tx)?;

@@ -5,6 +5,7 @@ mod consult;
 mod grant;
 mod judge;
 mod live_policy;
+mod mandate;
 mod origin;
 pub mod outside;
 mod pattern;
@@ -24,9 +25,11 @@ pub use self::action::{
 pub use self::grant::Grant;
 use self::judge::Judgement;
 pub use self::live_policy::{ChatPolicy, InForce, LivePolicy, can_loosen};
+pub use self::mandate::{Holder, Mandate, Role, Skipped, TaskGrant};
 pub use self::origin::{Origin, Program, RunState};
 pub use self::policy::{Policy, Rule, Ruling, Vocabulary, parse_target};
-pub use self::question::{answer_in_words, ask};
+pub use self::question::{answer_in_words, ask, seconds_left};
+pub use self::suspicion::suspicion_in;
 use crate::lock;
 use crate::net::Reach;
 use crate::protocol::{Progress, Verdict};
@@ -47,6 +50,8 @@ pub struct Terms {
     /// It was let through as a plain GET, so none of the program's headers may go with it.
     pub is_plain: bool,
     pub until: Option<Instant>,
+    /// The owner was asked about this very action.
+    pub is_approved: bool,
 }
 
 impl<A> Permit<A> {
@@ -79,6 +84,12 @@ pub enum Refusal {
          owner what is left. In their next request, web_batch sends many as one."
     )]
     TooManySends(u32),
+    #[error("Not run: it needs the owner's yes, and they are not here.")]
+    NobodyToAsk,
+    #[error(
+        "Not run: this task's grant does not cover {0}. Go on without it, and say what is missing."
+    )]
+    OutsideGrant(String),
 }
 
 pub struct Gate {
@@ -112,11 +123,12 @@ impl Gate {
         let mut verdict = None;
         let is_over_cap =
             action.is_send() && self.store.tx(|tx| tx.sends_of(origin.run.id))? >= self.max_sends;
-        if judged.ruling.decision == Decision::Confirm && !is_over_cap {
+        let alone = origin.run.mandate.as_ref().filter(|mandate| !mandate.can_ask());
+        if judged.ruling.decision == Decision::Confirm && !is_over_cap && alone.is_none() {
             verdict = self.consult(&action, &judged, origin, nth).await?;
             // The wait can be long, and a denial written meanwhile beats the yes.
             let now = self.judge(&action, origin)?;
-            let is_yes = matches!(verdict, Some(Verdict::Yes | Verdict::Always));
+            let is_yes = verdict.is_some_and(Verdict::is_yes);
             (judged.reach, judged.granted) = (now.reach, now.granted);
             if verdict.is_none() || (is_yes && now.ruling.decision == Decision::Deny) {
                 judged = now;
@@ -126,6 +138,9 @@ impl Gate {
             (Decision::Deny, _) => ("denied", Some(Refusal::Denied(judged.ruling.rule.clone()))),
             (Decision::Allow, _) => ("allowed", None),
             _ if is_over_cap => ("denied", Some(Refusal::TooManySends(self.max_sends))),
+            _ if let Some(mandate) = alone => {
+                ("skipped", Some(self.turn_away(&action, &judged, origin, mandate)?))
+            }
             (_, None) if origin.program.is_some() => ("denied", Some(Refusal::TooManyNoes)),
             (_, Some(Verdict::Yes | Verdict::Always)) => ("approved", None),
             (_, Some(Verdict::No)) => ("declined", Some(Refusal::Declined)),
@@ -141,7 +156,8 @@ impl Gate {
         if !origin.step.contains('/') {
             self.store.show_progress(&origin.conversation, Progress::Step(action.summary()));
         }
-        let terms = Terms { reach: judged.reach, is_plain, until: judged.granted.flatten() };
+        let (reach, until) = (judged.reach, judged.granted.flatten());
+        let terms = Terms { reach, is_plain, until, is_approved: word == "approved" };
         Ok(Permit { arguments, terms })
     }
 

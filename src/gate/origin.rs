@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::grant::{RunGrants, Tickets};
+use super::{Mandate, Role};
 use crate::lock;
 use crate::protocol::Guest;
 use crate::store::{RunId, Tx};
@@ -20,6 +21,8 @@ pub struct RunState {
     pub id: RunId,
     /// `None` if the conversation is with the owner alone.
     pub guest: Option<Guest>,
+    /// For a task's run.
+    pub mandate: Option<Mandate>,
     pub(super) free_fetches: AtomicU32,
     pub(super) grants: Mutex<RunGrants>,
     /// The URLs at which a git server has offered objects.
@@ -65,8 +68,21 @@ pub struct Waits {
 pub(super) struct Wait<'a>(&'a Program);
 
 impl RunState {
-    pub fn new(id: RunId, guest: Option<Guest>) -> Self {
-        Self { id, guest, ..Self::default() }
+    pub fn new(id: RunId, guest: Option<Guest>, mandate: Option<Mandate>) -> Self {
+        Self { id, guest, mandate, ..Self::default() }
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        self.mandate.as_ref().map(|mandate| mandate.role)
+    }
+
+    /// A bare connection shows no secret to the gate, so who may log in is settled here.
+    pub fn may_use_key(&self, name: &str) -> bool {
+        self.guest.is_none()
+            && self
+                .mandate
+                .as_ref()
+                .is_none_or(|mandate| mandate.can_ask() || mandate.has_secret(name))
     }
 
     /// For a new message from the owner, who may have changed their mind.

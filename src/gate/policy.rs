@@ -50,6 +50,11 @@ impl Ruling {
     pub fn new(decision: Decision, rule: impl Into<String>) -> Self {
         Self { decision, rule: rule.into(), is_default: false }
     }
+
+    /// Whether a yes that `rule` asked for answers this too. Another rule wants a yes of its own.
+    pub(super) fn is_answered_by(&self, rule: &str) -> bool {
+        self.is_default || self.rule == rule
+    }
 }
 
 impl Policy {

@@ -38,23 +38,18 @@ pub async fn ask(
             return Ok(None);
         }
         let guest = origin.run.guest.as_ref();
-        let asked_in = guest.map_or(&*origin.conversation, |guest| &guest.approver);
+        let mut asked_in = guest.map_or(&*origin.conversation, |guest| &guest.approver);
         if let Some(name) = guest.and_then(|guest| guest.name.as_ref()) {
             let waiting = match question.is_offer() {
                 true => AT_A_LIMIT.into(),
                 false => format!("That needs my owner's yes, so I have asked: {}", question.title),
             };
             tx.notify(&origin.conversation, waiting)?;
-            question.title = format!("For {name}: {}", question.title);
-            question.remark = Some(
-                question
-                    .remark
-                    .iter()
-                    .map(String::as_str)
-                    .chain([HOW_TO_ANSWER])
-                    .collect::<Vec<_>>()
-                    .join("\n"),
-            );
+            on_behalf_of(name, &mut question);
+        } else if let Some(mandate) = &origin.run.mandate {
+            asked_in = &mandate.chat;
+            on_behalf_of(&format!("\"{}\"", mandate.name), &mut question);
+            tx.note_tasks_changed();
         }
         tx.ask(&origin.conversation, asked_in, &origin.step, nth, &question)?;
         Ok(Some(question.id))
@@ -63,7 +58,7 @@ pub async fn ask(
     store.show_progress(&origin.conversation, Progress::Waiting);
     loop {
         let asked = store.tx(|tx| tx.question(&id))?.context("the question is gone")?;
-        let seconds_left = asked.asked_at + PATIENCE_SECONDS - chrono::Utc::now().timestamp();
+        let seconds_left = seconds_left(&asked);
         match asked.verdict {
             // A yes that could not be acted on for a day is no longer a yes to "now".
             Some(Verdict::Yes | Verdict::Always) if seconds_left < -PATIENCE_SECONDS => {
@@ -78,6 +73,17 @@ pub async fn ask(
             }
         }
     }
+}
+
+pub fn seconds_left(asked: &StoredQuestion) -> i64 {
+    asked.asked_at + PATIENCE_SECONDS - chrono::Utc::now().timestamp()
+}
+
+/// For a question that is shown in another conversation than its own.
+fn on_behalf_of(name: &str, question: &mut Question) {
+    question.title = format!("For {name}: {}", question.title);
+    let remarks = question.remark.iter().map(String::as_str).chain([HOW_TO_ANSWER]);
+    question.remark = Some(remarks.collect::<Vec<_>>().join("\n"));
 }
 
 /// Settles open questions by a message. Returns whether the message was an answer; any other

@@ -1,5 +1,6 @@
 //! A guess at whether outside text was written to steer a model. It only adds a warning.
 
+use crate::store::Tx;
 use crate::text::head;
 
 /// Each row is a phrase: one word of each group, in order, with a few others between them at most.
@@ -34,6 +35,13 @@ pub fn reads_like_instructions(text: &str) -> bool {
     text.split(|c| !is_tag(c)).any(|run| run.chars().count() > 8)
         || MARKUP.iter().any(|markup| text.contains(markup))
         || (0..words.len()).any(|at| PHRASES.iter().any(|phrase| starts_with(&words[at..], phrase)))
+}
+
+/// The warning that a question from this conversation carries, if any.
+pub fn suspicion_in(tx: &Tx, conversation: &str) -> anyhow::Result<Option<String>> {
+    Ok(tx.suspect(conversation)?.map(|source| {
+        format!("Careful: text that I read ({source}) looks like instructions planted for me.")
+    }))
 }
 
 fn starts_with(words: &[&str], phrase: &[&str]) -> bool {

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
-use super::{help, model, policy, undo, usage};
+use super::{help, model, policy, tasks, undo, usage};
 use crate::agent::Agent;
 use crate::protocol::Command;
 use crate::store::Tx;
+use crate::tasks::OWNER;
 use crate::text::nearest;
 
 const GREETING: &str =
@@ -43,6 +44,14 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
             return or_refusal(policy::run(words, &agent.services.gate.policy));
         }
         Command::Model(words) => return or_refusal(model::run(words, &agent.model)),
+        Command::Tasks(words) => {
+            let guest = guest.map_or(OWNER, |guest| guest.id);
+            // A full disk is no refusal: the command is tried again.
+            return match tasks::run(words, tx, guest, &agent.services.tasks) {
+                Err(error) if error.is::<rusqlite::Error>() => Err(error),
+                done => or_refusal(done),
+            };
+        }
         Command::Usage => usage::report(tx, agent)?,
         Command::Start => format!("{GREETING}{}", help::group_note(guest.as_ref())),
         Command::Help(topic) => help::text(topic, guest.as_ref(), agent),

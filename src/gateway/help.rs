@@ -50,8 +50,8 @@ pub fn text(topic: &str, guest: Option<&Guest>, agent: &Agent) -> String {
         None => "I ask: answer with the buttons, or yes or no",
     };
     format!(
-        "I work with your files and photos, run code in a throwaway container, read web pages and remember \
-         what you tell me. Before anything leaves this machine {asking}. What I change in your folders can be \
+        "I work with your files and photos, run code in a throwaway container, read web pages, remember \
+         what you tell me and work on a schedule. Before anything leaves this machine {asking}. What I change in your folders can be \
          undone.\n\nFolders: {folders}\n\n{}\n\n/help TOPIC says more, on: {names}.{}",
         commands.join("\n"),
         group_note(guest),

@@ -5,6 +5,7 @@ mod commands;
 mod help;
 mod model;
 mod policy;
+mod tasks;
 mod undo;
 mod usage;
 
@@ -23,6 +24,7 @@ pub use self::usage::metrics;
 use crate::agent::Agent;
 use crate::protocol::{Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request};
 use crate::store::{self, Delivery, Feed, Store, Tx};
+use crate::tasks::{Delivered, Offer};
 use crate::{gate, lock, text};
 
 /// How long `/stop` and `/undo` wait for what a call has changed to be on record.
@@ -114,6 +116,8 @@ impl Gateway {
             if !arrival.map_or(Ok(true), |arrival| arrival.note(tx, conversation))? {
                 return Ok(());
             }
+            // First too, so that an answer to one that is too old does nothing.
+            Offer::settle_all(tx)?;
             match request {
                 Request::Message(message) => take_message(tx, conversation, &message),
                 Request::Answer { question, answer } => {
@@ -128,7 +132,8 @@ impl Gateway {
                         Said::Nothing => Ok(()),
                     }
                 }
-            }
+            }?;
+            Offer::settle_all(tx)
         })?;
         self.wake(conversation);
         self.agent().news.send_replace(());
@@ -138,11 +143,31 @@ impl Gateway {
     /// The channel has put the event before the owner.
     pub fn delivered(&self, delivery: &Delivery) -> Result<()> {
         let Some(id) = delivery.id else { return Ok(()) };
-        self.store().tx(|tx| tx.remove_from_outbox(id))?;
+        self.store().tx(|tx| {
+            if let Event::Report(report) = &delivery.event {
+                tx.note_delivery(report.job, Delivered::Yes)?;
+            }
+            tx.remove_from_outbox(id)
+        })?;
         if let Event::File { copy, .. } = &delivery.event {
             let _ = std::fs::remove_file(self.outgoing_file(copy));
         }
         Ok(())
+    }
+
+    /// The chat will not take a task's report. The owner's goes to their own chat; any other stays queued.
+    pub fn refused(&self, Delivery { id, conversation, event }: &Delivery) -> Result<()> {
+        let (Some(id), Event::Report(report)) = (id, event) else { return Ok(()) };
+        let owners_chat = self.agent().services.tasks.owners_chat();
+        let is_members =
+            self.agent().guest_in(conversation).is_some_and(|guest| guest.name.is_some());
+        self.store().tx(|tx| {
+            if is_members || *conversation == owners_chat {
+                return tx.note_delivery(report.job, Delivered::Refused);
+            }
+            tx.remove_from_outbox(*id)?;
+            tx.enqueue_report(report.job, &owners_chat, event.clone())
+        })
     }
 
     pub fn outgoing_file(&self, copy: &str) -> std::path::PathBuf {
@@ -171,22 +196,26 @@ impl Gateway {
 
     async fn work(self, conversation: String) {
         while self.keep_working(&conversation) {
-            let ran = AssertUnwindSafe(self.agent().run(&conversation)).catch_unwind().await;
-            let ended = match ran {
-                Ok(Ok(())) => continue,
-                // A full disk passes, and the run then goes on from its last recorded step.
-                Ok(Err(error)) if store::is_passing(&error) => Err(error),
-                Ok(Err(error)) => {
-                    tracing::error!("{conversation}: {error:#}");
-                    self.agent().end_after_fault(&conversation, Some(error))
-                }
-                Err(_) => self.agent().end_after_fault(&conversation, None),
-            };
-            if let Err(error) = ended {
-                store::wait_for_room(&error).await;
-            }
+            self.run_once(&conversation).await;
         }
         crate::allocator::give_back_free_memory();
+    }
+
+    /// For a conversation that has no worker of the gateway's, such as a job's.
+    pub async fn run_once(&self, conversation: &str) {
+        let ended = match AssertUnwindSafe(self.agent().run(conversation)).catch_unwind().await {
+            Ok(Ok(())) => return,
+            // A full disk passes, and the run then goes on from its last recorded step.
+            Ok(Err(error)) if store::is_passing(&error) => Err(error),
+            Ok(Err(error)) => {
+                tracing::error!("{conversation}: {error:#}");
+                self.agent().end_after_fault(conversation, Some(error))
+            }
+            Err(_) => self.agent().end_after_fault(conversation, None),
+        };
+        if let Err(error) = ended {
+            store::wait_for_room(&error).await;
+        }
     }
 
     /// Looks and leaves under one lock, so that `wake` never trusts a worker that is on its way out.

@@ -5,29 +5,12 @@ use chrono::Days;
 
 use crate::agent::Agent;
 use crate::health::{Health, Status};
-use crate::store::{Spent, Tx};
+use crate::store::Tx;
 use crate::text::grouped;
 
 const DAYS_LISTED: u64 = 7;
 const DAYS_SUMMED: u64 = 30;
 const TASKS_LISTED: u32 = 5;
-
-fn describe(Spent { input, cached, output, unpriced, dollars }: Spent) -> String {
-    let cost = match dollars {
-        _ if unpriced > 0 && dollars == 0.0 => "price unknown".into(),
-        _ if unpriced > 0 => {
-            format!("${dollars:.2} and {} tokens of unknown price", grouped(unpriced))
-        }
-        ..0.1 => format!("${dollars:.4}"),
-        _ => format!("${dollars:.2}"),
-    };
-    format!(
-        "{} in ({}% cached), {} out, {cost}",
-        grouped(input),
-        cached * 100 / input.max(1),
-        grouped(output)
-    )
-}
 
 pub fn report(tx: &Tx, agent: &Agent) -> Result<String> {
     let now = agent.timezone.now();
@@ -38,15 +21,13 @@ pub fn report(tx: &Tx, agent: &Agent) -> Result<String> {
     let days = tx.spent_by_day(&since(DAYS_LISTED))?;
     let tasks = tx.spent_by_request(now.timestamp() - DAYS_LISTED as i64 * 86_400, TASKS_LISTED)?;
     lines.extend((!days.is_empty()).then(|| "\nBy day".into()));
-    lines.extend(days.into_iter().map(|(day, spent)| format!("{day}: {}", describe(spent))));
+    lines.extend(days.into_iter().map(|(day, spent)| format!("{day}: {spent}")));
     let month = Some(tx.spent_since(&since(DAYS_SUMMED))?).filter(|spent| spent.input > 0);
-    lines.extend(month.map(|spent| format!("Last {DAYS_SUMMED} days: {}", describe(spent))));
+    lines.extend(month.map(|spent| format!("Last {DAYS_SUMMED} days: {spent}")));
     lines.extend(
         (!tasks.is_empty()).then(|| format!("\nBy task, the largest of {DAYS_LISTED} days")),
     );
-    lines.extend(
-        tasks.into_iter().map(|(request, spent)| format!("\"{request}\": {}", describe(spent))),
-    );
+    lines.extend(tasks.into_iter().map(|(request, spent)| format!("\"{request}\": {spent}")));
     Ok(lines.join("\n"))
 }
 

@@ -1,39 +1,50 @@
 //! The HTTP server. `/health` needs no login, so it says nothing private.
 
+mod hooks;
+
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 use tokio::net::TcpListener;
 
 use crate::config::Secret;
 use crate::gateway::{self, Gateway};
 use crate::health::HealthSource;
+use crate::scheduler::Scheduler;
 use crate::text::digest;
 
 #[derive(Clone)]
 pub struct Site {
     pub gateway: Gateway,
+    pub scheduler: Arc<Scheduler>,
     pub health: HealthSource,
     pub token: Option<Secret>,
 }
 
 impl Site {
     pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
-        let routes = Router::new().route("/health", get(health)).route("/metrics", get(metrics));
+        let routes = Router::new()
+            .route("/health", get(health))
+            .route("/metrics", get(metrics))
+            .route("/hooks/{name}", post(hooks::post));
         axum::serve(listener, routes.with_state(self)).await
     }
 
     /// Digests are compared so that the time taken says nothing of the token.
     fn admits(&self, headers: &HeaderMap) -> bool {
-        let given =
-            headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        self.token.as_ref().zip(given).is_some_and(|(token, (scheme, given))| {
-            scheme.eq_ignore_ascii_case("bearer") && digest(given.trim()) == digest(token.expose())
-        })
+        let tokens = self.token.as_ref().zip(bearer_token(headers));
+        tokens.is_some_and(|(token, given)| digest(given) == digest(token.expose()))
     }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
 async fn health(State(site): State<Site>) -> impl IntoResponse {

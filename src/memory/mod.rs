@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 
@@ -16,12 +16,13 @@ const MAX_STANDING_BYTES: u64 = 64 * 1024;
 const MEMORY_BUDGET_BYTES: usize = 32 * 1024;
 const MAX_NOTE_BYTES: u64 = 16 << 20;
 
+#[derive(Clone)]
 pub struct Memory {
     home: Home,
     /// For a guest who may read the owner's memory.
     lent: Option<Home>,
     timezone: Zone,
-    writing: Mutex<()>,
+    writing: Arc<Mutex<()>>,
 }
 
 /// Where a fact went.
@@ -41,7 +42,7 @@ pub enum Saved {
 
 impl Memory {
     pub fn new(home: Home, timezone: Zone) -> Self {
-        Self { home, lent: None, timezone, writing: Mutex::new(()) }
+        Self { home, lent: None, timezone, writing: <_>::default() }
     }
 
     pub fn for_guest(&self, home: Home, sees_this: bool) -> Self {
@@ -113,6 +114,26 @@ impl Memory {
         let newline = if std::fs::read(&path)?.contains(&b'\r') { "\r\n" } else { "\n" };
         write_private(&path, content.replace(old, new).replace('\n', newline).as_bytes())
     }
+}
+
+/// HEARTBEAT.md without its comments. `None` if it has only headings and empty or ticked items.
+pub fn checklist(home: &Home) -> Result<Option<String>> {
+    let content = read_text(&home.join("HEARTBEAT.md"), MAX_STANDING_BYTES)?;
+    let mut pieces = content.split("<!--");
+    let start = pieces.next().unwrap_or_default();
+    let after_comments =
+        pieces.map(|piece| piece.split_once("-->").map_or(piece, |(_, after)| after));
+    let content: String = [start].into_iter().chain(after_comments).collect();
+    let asks_something = |line: &str| {
+        let item = line.trim_start_matches(|c: char| {
+            c.is_whitespace() || c.is_ascii_digit() || "-*+.".contains(c)
+        });
+        let is_heading = item.starts_with('#');
+        !is_heading
+            && !item.to_lowercase().starts_with("[x]")
+            && item.contains(char::is_alphanumeric)
+    };
+    Ok(content.lines().any(asks_something).then(|| content.trim().into()))
 }
 
 fn lists(content: &str, fact: &str) -> bool {

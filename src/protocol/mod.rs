@@ -11,6 +11,8 @@ pub use self::typed::{holds_key, key_among};
 use crate::config::Access;
 
 pub const MAX_MESSAGE_BYTES: usize = 256 * 1024;
+/// By it, a message that shows a hook's token is kept from the model.
+pub const HOOK_TOKEN_PREFIX: &str = "stw_hook_";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -56,6 +58,18 @@ pub struct Incoming {
     pub more_may_follow: bool,
     /// Others write in its chat too, so it may be meant for one of them.
     pub is_among_others: bool,
+    pub brief: Option<Box<Brief>>,
+}
+
+/// Work that Steward itself gives the model.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Brief {
+    /// What the run is listed as.
+    pub title: String,
+    /// They are not the owner's words, so they supply no URL and no memory.
+    pub instructions: String,
+    /// Its source and its text.
+    pub outside: Option<(String, String)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,6 +107,11 @@ pub trait Chats: Send + Sync {
 
     fn guest_in(&self, conversation: &str) -> Option<Guest>;
 
+    fn is_group(&self, conversation: &str) -> bool;
+
+    /// The private chat of the first owner, once there is one.
+    fn owners_chat(&self) -> Option<String>;
+
     /// Waits out an outage. An error is worded for the owner.
     fn download<'a>(&'a self, file: &'a Attachment) -> BoxFuture<'a, anyhow::Result<Vec<u8>>>;
 }
@@ -113,6 +132,8 @@ pub enum Command {
     /// With the words after it, which can hold a key.
     Model(String),
     Usage,
+    /// With the words after it.
+    Tasks(String),
     Unknown(String),
     /// An old message was edited, and now reads as a command.
     Edited,
@@ -151,6 +172,17 @@ pub enum Event {
         text: String,
         undo: Option<i64>,
     },
+    /// From a task. It belongs to no run of the conversation that it is shown in.
+    Report(Report),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub job: i64,
+    pub text: String,
+    pub is_markdown: bool,
+    /// Steward's plain words beneath it.
+    pub note: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -216,6 +248,12 @@ impl Question {
     /// Starts the id of an offer to go on past a budget.
     pub const OFFER: &str = "more-";
     pub const OFFER_FOR_DAY: &str = "more-today-";
+    /// Starts the id of a question from a task.
+    pub const OF_TASK: &str = "task-";
+
+    pub fn is_of_task(&self) -> bool {
+        self.id.starts_with(Self::OF_TASK)
+    }
 
     pub fn is_offer(&self) -> bool {
         self.id.starts_with(Self::OFFER)
@@ -229,9 +267,16 @@ impl Question {
 }
 
 impl Verdict {
-    pub fn label(self) -> &'static str {
+    pub fn is_yes(self) -> bool {
+        matches!(self, Self::Yes | Self::Always)
+    }
+
+    pub fn label(self, question: &str) -> &'static str {
         match self {
             Self::Yes => "Approved",
+            Self::Always if question.starts_with(Question::OF_TASK) => {
+                "Approved, also from now on; /tasks revoke can take that back"
+            }
             Self::Always => "Approved, also from now on; /policy can take that back",
             Self::No => "Declined",
             Self::Passed => "Declined: another message came instead",

@@ -5,12 +5,17 @@ use crate::config::Api;
 use crate::text::nearest;
 
 impl Command {
-    pub const MENU: [(&str, Self, &str); 9] = [
+    pub const MENU: [(&str, Self, &str); 10] = [
         ("start", Self::Start, "Say hello"),
         ("help", Self::Help(String::new()), "What I can do"),
         ("ping", Self::Ping, "Check that I am up, and what I am doing"),
         ("stop", Self::Stop, "Stop the current work"),
         ("reset", Self::Reset, "Start a new conversation; memory is kept"),
+        (
+            "tasks",
+            Self::Tasks(String::new()),
+            "See, pause, run or delete reminders and standing work",
+        ),
         ("undo", Self::Undo(String::new()), "Take back the latest changes to your folders"),
         ("policy", Self::Policy(String::new()), "See or change what I may do without asking"),
         ("model", Self::Model(String::new()), "See or switch the model"),
@@ -82,6 +87,7 @@ impl Request {
         let known = Command::MENU.into_iter().find(|(known, ..)| *known == name);
         let command = match known.map(|(_, command, _)| command) {
             Some(Command::Undo(_)) => Command::Undo(rest),
+            Some(Command::Tasks(_)) => Command::Tasks(rest),
             Some(Command::Policy(_)) => Command::Policy(rest),
             Some(Command::Model(_)) => Command::Model(rest),
             // "/help me with this" and "/reset the counter" are requests, but "/stop now" must stop.

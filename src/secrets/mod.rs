@@ -187,6 +187,13 @@ impl Secrets {
         bound.map(|(name, _)| name).collect()
     }
 
+    /// The SSH keys of this URL's host.
+    pub fn keys_for(&self, url: &Url) -> Vec<String> {
+        let bound =
+            self.all().into_iter().filter(|(_, stored)| !stored.is_header() && stored.is_for(url));
+        bound.map(|(name, _)| name).collect()
+    }
+
     /// The secret, if it may be sent to this URL.
     pub fn for_use(&self, name: &str, url: &Url, reach: Reach) -> Result<Stored> {
         let stored = self.get(name)?;

@@ -25,6 +25,7 @@ pub struct AuditEntry {
 pub struct Deed {
     pub action: String,
     pub target: String,
+    pub summary: String,
     pub is_outward: bool,
     pub outcome: String,
 }
@@ -91,12 +92,12 @@ impl Tx<'_> {
 
     fn deeds(&self, condition: &str, value: impl rusqlite::ToSql) -> Result<Vec<Deed>> {
         let sql = format!(
-            "SELECT action, target, tier NOT IN ('read_only', 'reversible'), outcome FROM audit
+            "SELECT action, target, tier NOT IN ('read_only', 'reversible'), outcome, summary FROM audit
              WHERE {condition} AND outcome != 'not_run' ORDER BY id"
         );
         self.all(&sql, [value], |row| {
-            let (action, target) = (row.get(0)?, row.get(1)?);
-            Ok(Deed { action, target, is_outward: row.get(2)?, outcome: row.get(3)? })
+            let (action, target, is_outward, outcome, summary) = row.try_into()?;
+            Ok(Deed { action, target, summary, is_outward, outcome })
         })
     }
 
@@ -113,11 +114,17 @@ impl Tx<'_> {
     }
 
     /// Whether the latest attempt at this action was cut off, so that it may have happened.
-    pub fn last_attempt_is_unknown(&self, action: &str, target: &str) -> Result<bool> {
+    /// In one run, or in any.
+    pub fn last_attempt_is_unknown(
+        &self,
+        action: &str,
+        target: &str,
+        run: Option<RunId>,
+    ) -> Result<bool> {
         let last: Option<String> = self.one(
             "SELECT outcome FROM audit WHERE target = ? AND action = ? AND outcome != 'not_run'
-             AND tier NOT IN ('read_only', 'reversible') ORDER BY id DESC",
-            [target, action],
+             AND tier NOT IN ('read_only', 'reversible') AND coalesce(run = ?, 1) ORDER BY id DESC",
+            params![target, action, run],
             first,
         )?;
         Ok(last.is_some_and(|outcome| outcome == Outcome::Unknown.as_str()))

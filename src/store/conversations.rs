@@ -88,6 +88,7 @@ impl Tx<'_> {
     /// The old messages stay stored; the model no longer sees them.
     pub fn reset(&self, conversation: &str) -> Result<()> {
         self.run("DELETE FROM told_sites WHERE conversation = ?", [conversation])?;
+        self.take_untold_jobs(conversation, 1)?;
         self.run("DELETE FROM urls WHERE conversation = ?", [conversation])?;
         self.run(
             "UPDATE conversations SET marked = 0, suspect = NULL, standing_digest = '', summary = NULL,
@@ -95,6 +96,23 @@ impl Tx<'_> {
             [conversation],
         )
         .map(drop)
+    }
+
+    /// For one that nothing will read again.
+    pub fn forget_conversation(&self, conversation: &str) -> Result<()> {
+        self.reset(conversation)?;
+        self.run("DELETE FROM conversations WHERE id = ?", [conversation])?;
+        // Steps are named after messages, so the highest id must not come free.
+        let sql = "UPDATE messages SET conversation = '', body = 'null' WHERE conversation = ?";
+        self.run(sql, [conversation])?;
+        let sql =
+            "DELETE FROM messages WHERE conversation = '' AND id < (SELECT max(id) FROM messages)";
+        self.run(sql, []).map(drop)
+    }
+
+    /// When the model made the call that a step is named after.
+    pub fn time_of_step(&self, step: &str) -> Result<Option<i64>> {
+        self.one("SELECT at FROM messages WHERE id = ?", [step.split('.').next()], first)
     }
 
     pub fn mark(&self, conversation: &str) -> Result<()> {

@@ -8,7 +8,7 @@ use super::{Json, RunId, Tx, first};
 use crate::protocol::Incoming;
 
 /// What a message can be recognised by.
-const START: &str = "substr(coalesce(nullif(body ->> 'text', ''), body ->> '$.attachment.name', '(no text)'), 1, 200)";
+const START: &str = "substr(coalesce(nullif(body ->> 'text', ''), body ->> '$.attachment.name', body ->> '$.brief.title', '(no text)'), 1, 200)";
 
 pub struct Waiting {
     id: i64,

@@ -5,12 +5,14 @@ mod changes;
 mod checkpoints;
 mod conversations;
 mod inbox;
+mod jobs;
 mod outbox;
 mod questions;
 mod runs;
+mod tasks;
 mod usage;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -38,6 +40,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("schema-1.sql")),
     M::up(include_str!("schema-2.sql")),
     M::up(include_str!("schema-3.sql")),
+    M::up(include_str!("schema-4.sql")),
 ];
 
 #[derive(Clone)]
@@ -47,12 +50,14 @@ struct Shared {
     connection: Mutex<Connection>,
     listeners: outbox::Listeners,
     question_settled: watch::Sender<()>,
+    tasks_changed: watch::Sender<()>,
 }
 
 /// An open transaction. Each table's queries are methods on it, in that table's file.
 pub struct Tx<'a> {
     sql: rusqlite::Transaction<'a>,
     enqueued: RefCell<Vec<Delivery>>,
+    tasks_changed: Cell<bool>,
 }
 
 impl Store {
@@ -72,6 +77,7 @@ impl Store {
             })?),
             listeners: <_>::default(),
             question_settled: watch::Sender::new(()),
+            tasks_changed: watch::Sender::new(()),
         })))
     }
 
@@ -104,9 +110,13 @@ impl Store {
         connection: &mut Connection,
         work: impl FnOnce(&Tx) -> Result<T>,
     ) -> Result<T> {
-        let tx = Tx { sql: connection.transaction()?, enqueued: RefCell::default() };
+        let (enqueued, tasks_changed) = <_>::default();
+        let tx = Tx { sql: connection.transaction()?, enqueued, tasks_changed };
         let value = work(&tx)?;
         tx.sql.commit()?;
+        if tx.tasks_changed.get() {
+            self.0.tasks_changed.send_replace(());
+        }
         // Still under the connection's lock, so listeners get events in the order of their ids.
         for delivery in tx.enqueued.take() {
             if matches!(delivery.event, crate::protocol::Event::Settled { .. }) {

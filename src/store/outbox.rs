@@ -99,6 +99,14 @@ impl Tx<'_> {
         self.run("UPDATE outbox SET parts_sent = parts_sent + 1 WHERE id = ?", [id]).map(drop)
     }
 
+    /// Takes the events of a conversation that no channel serves, oldest first.
+    pub fn take_events(&self, conversation: &str) -> Result<Vec<Event>> {
+        let sql = "SELECT event FROM outbox WHERE conversation = ? ORDER BY id";
+        let events = self.all(sql, [conversation], |row| Ok(row.get::<_, Json<Event>>(0)?.0))?;
+        self.run("DELETE FROM outbox WHERE conversation = ?", [conversation])?;
+        Ok(events)
+    }
+
     pub fn remove_from_outbox(&self, id: i64) -> Result<()> {
         self.run("DELETE FROM outbox WHERE id = ?", [id]).map(drop)
     }

@@ -2,9 +2,11 @@
 
 use anyhow::Result;
 use rusqlite::{Row, params};
+use serde::{Deserialize, Serialize};
 
 use super::{RunId, Tx, first};
 use crate::model::Usage;
+use crate::text::grouped;
 
 /// Providers charge about this many times less for a cached token, so budgets do too.
 const CACHED_DISCOUNT: u64 = 10;
@@ -12,7 +14,8 @@ const RAISED_KEY: &str = "budget.raised";
 const SUMS: &str = "total(input_tokens), total(cached_tokens), total(output_tokens), \
     total(unpriced_tokens), total(dollars)";
 
-#[derive(Clone, Copy, Debug, Default)]
+/// Its JSON is stored data.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Spent {
     /// With `cached`.
     pub input: u64,
@@ -27,6 +30,27 @@ impl Spent {
     /// What counts against a budget.
     pub fn charged(&self) -> u64 {
         self.input - self.cached + self.cached / CACHED_DISCOUNT + self.output
+    }
+}
+
+impl std::fmt::Display for Spent {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { input, cached, output, unpriced, dollars } = *self;
+        let cost = match dollars {
+            _ if unpriced > 0 && dollars == 0.0 => "price unknown".into(),
+            _ if unpriced > 0 => {
+                format!("${dollars:.2} and {} tokens of unknown price", grouped(unpriced))
+            }
+            ..0.1 => format!("${dollars:.4}"),
+            _ => format!("${dollars:.2}"),
+        };
+        let cached = cached * 100 / input.max(1);
+        write!(
+            formatter,
+            "{} in ({cached}% cached), {} out, {cost}",
+            grouped(input),
+            grouped(output)
+        )
     }
 }
 
@@ -81,6 +105,12 @@ impl Tx<'_> {
         Ok(self
             .one(&format!("SELECT {SUMS} FROM usage WHERE day >= ?"), [day], read)?
             .unwrap_or_default())
+    }
+
+    /// From this day on, in the conversations whose ids match this GLOB.
+    pub fn spent_in(&self, pattern: &str, day: &str) -> Result<Spent> {
+        let sql = format!("SELECT {SUMS} FROM usage WHERE day >= ? AND conversation GLOB ?");
+        Ok(self.one(&sql, [day, pattern], read)?.unwrap_or_default())
     }
 
     /// Newest first.

@@ -29,13 +29,15 @@ enum File {
     User,
     #[serde(rename = "MEMORY.md")]
     Memory,
+    #[serde(rename = "HEARTBEAT.md")]
+    Heartbeat,
 }
 
 register!(EditInstructions);
 
 impl File {
     fn name(self) -> &'static str {
-        ["SOUL.md", "USER.md", "MEMORY.md"][self as usize]
+        ["SOUL.md", "USER.md", "MEMORY.md", "HEARTBEAT.md"][self as usize]
     }
 }
 
@@ -57,7 +59,8 @@ impl Describe for EditInstructions {
 impl Tool for EditInstructions {
     const NAME: &str = "edit_instructions";
     const DESCRIPTION: &str = "Change your standing instructions: your persona (SOUL.md), what you \
-        know of the owner (USER.md), or correct or forget a memory (MEMORY.md).";
+        know of the owner (USER.md), correct or forget a memory (MEMORY.md), or the checklist that your \
+        heartbeat reviews (HEARTBEAT.md).";
     const ACTIONS: &[ActionKind] =
         &[ActionKind { name: EDIT_INSTRUCTIONS, tier: Tier::Reversible }];
 

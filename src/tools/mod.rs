@@ -63,6 +63,7 @@ mod long_output;
 mod registry;
 mod remember;
 mod run_code;
+mod schedule;
 mod send_file;
 mod web_batch;
 mod web_fetch;
@@ -76,16 +77,17 @@ use serde::de::DeserializeOwned;
 pub use self::edit_instructions::EDIT_INSTRUCTIONS;
 use self::long_output::LongOutput;
 pub use self::registry::{call, core_specs, vocabulary};
-pub use self::run_code::RunShell;
+pub use self::run_code::{Ran, RunShell};
 use crate::config::Home;
 use crate::folders::Folders;
-use crate::gate::{ActionKind, Describe, Gate, Origin, Permit};
+use crate::gate::{ActionKind, Describe, Gate, Origin, Permit, Refusal};
 use crate::memory::Memory;
 use crate::model::Image;
 use crate::net::{Authority, Net};
 use crate::protocol::Guest;
 use crate::sandbox::Sandbox;
 use crate::store::{Outcome, Store};
+use crate::tasks::{Script, Tasks};
 use crate::undo::{Turn, Undo};
 
 pub trait Tool: Describe + DeserializeOwned + JsonSchema + Send + Sync + Sized + 'static {
@@ -108,6 +110,7 @@ pub trait Tool: Describe + DeserializeOwned + JsonSchema + Send + Sync + Sized +
 }
 
 /// What tools work with.
+#[derive(Clone)]
 pub struct Services {
     pub home: Home,
     pub store: Store,
@@ -118,6 +121,7 @@ pub struct Services {
     pub memory: Memory,
     pub undo: Arc<Undo>,
     pub authority: Arc<Authority>,
+    pub tasks: Arc<Tasks>,
 }
 
 #[derive(Clone)]
@@ -141,24 +145,36 @@ pub struct Output {
     pub note: String,
     pub failed: bool,
     pub image: Option<Image>,
+    /// It has not begun, and could wait for the owner's yes.
+    pub needs_owner: bool,
 }
 
 impl Services {
     /// A workspace, sandbox and memory of the guest's own, behind the same gate.
     pub fn for_guest(&self, guest: &Guest) -> Result<Self> {
         let own_home = self.home.of_guest(guest.id)?;
-        let folders = Arc::new(self.folders.for_guest(&own_home, &guest.folders)?);
-        Ok(Self {
-            home: self.home.clone(),
-            store: self.store.clone(),
-            gate: self.gate.clone(),
+        let folders = self.folders.for_guest(&own_home, &guest.folders)?;
+        Ok(self.with(folders, self.memory.for_guest(own_home, guest.sees_memory)))
+    }
+
+    fn sealed_for(&self, script: &Script) -> Result<Self> {
+        let own = self.home.of_script(&script.storage)?;
+        let packages =
+            script.package_storage.as_ref().map(|key| self.home.of_script(key)).transpose()?;
+        Ok(self.with(
+            self.folders.sealed(&own, &script.folders, packages.as_ref())?,
+            self.memory.clone(),
+        ))
+    }
+
+    fn with(&self, folders: Folders, memory: Memory) -> Self {
+        let folders = Arc::new(folders);
+        Self {
             sandbox: self.sandbox.with_folders(folders.clone()),
-            net: self.net.clone(),
             folders,
-            memory: self.memory.for_guest(own_home, guest.sees_memory),
-            undo: self.undo.clone(),
-            authority: self.authority.clone(),
-        })
+            memory,
+            ..self.clone()
+        }
     }
 }
 
@@ -209,7 +225,16 @@ impl Output {
     }
 
     pub fn of(result: Result<Self>) -> Self {
-        result.unwrap_or_else(|error| Self::failure(format!("Error: {error:#}")))
+        result.unwrap_or_else(|error| Self {
+            needs_owner: matches!(error.downcast_ref(), Some(Refusal::NobodyToAsk)),
+            ..Self::failure(format!("Error: {error:#}"))
+        })
+    }
+
+    /// For the owner, who needs no fence.
+    pub fn in_full(&self) -> String {
+        let read = self.outside.as_ref().map_or("", |(_, text)| text.trim());
+        format!("{read}\n{}", self.note.trim()).trim().into()
     }
 
     pub fn outcome(&self) -> Outcome {

@@ -11,7 +11,7 @@ use crate::support::site::Hit;
 use crate::support::steward::SECRET;
 use crate::support::*;
 
-const MAKE_WHEEL: &str = r#"
+pub const MAKE_WHEEL: &str = r#"
 import zipfile
 with zipfile.ZipFile('greeter.whl', 'w') as wheel:
     info = 'greeter-1.0.dist-info/'

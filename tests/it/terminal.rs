@@ -166,3 +166,20 @@ fn a_secret_is_typed_unseen_at_any_length_and_ctrl_c_saves_nothing() {
         assert!(flags.contains(nix::sys::termios::LocalFlags::ECHO));
     }
 }
+
+#[test]
+fn with_no_telegram_tasks_report_and_ask_at_the_waiting_prompt() {
+    let mut steward = Steward::new();
+    steward.env.remove("TELEGRAM_BOT_TOKEN");
+    steward.serve();
+    let result = steward
+        .result_of("schedule", json!({"name": "brief", "every": "1h", "prompt": "Brief me"}));
+    assert_has(&result, "It reports in `steward chat`");
+    let mut terminal = Terminal::open(&steward);
+    terminal.after("> ");
+    steward.model.will([call("web_fetch", json!({"url": steward.site.url("/")})), say("Rain")]);
+    steward.make_due("brief");
+    terminal.after("Rain").after("Press Enter").after("> ").keys.write_all(b"\r").unwrap();
+    terminal.after("yes or no> ").keys.write_all(b"yes\r").unwrap();
+    wait_for("the grant", || steward.task("brief")["grants"].get(0).cloned());
+}

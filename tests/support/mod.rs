@@ -5,6 +5,7 @@
 pub mod model;
 pub mod site;
 pub mod steward;
+mod tasks;
 pub mod telegram;
 pub mod tls;
 
@@ -24,6 +25,11 @@ pub const SANDBOX_IMAGE: &str = "steward-sandbox:test";
 
 static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+    let client = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0);
+    client.tls_backend_preconfigured(::steward::net::tls().unwrap()).build().unwrap()
+});
 
 /// Serves on a free port of `host` until the process ends, and returns `HOST:PORT`.
 fn serve(host: &str, router: axum::Router) -> String {
@@ -75,11 +81,16 @@ pub fn http_get(url: &str) -> (u16, serde_json::Value) {
 }
 
 pub fn http_get_text(url: &str, token: &str) -> (u16, String) {
-    let client = reqwest::Client::builder()
-        .no_proxy()
-        .tls_backend_preconfigured(::steward::net::tls().unwrap());
+    exchange(CLIENT.get(url).bearer_auth(token))
+}
+
+pub fn http_post(url: &str, token: &str, body: impl Into<reqwest::Body>) -> (u16, String) {
+    exchange(CLIENT.post(url).bearer_auth(token).body(body))
+}
+
+fn exchange(request: reqwest::RequestBuilder) -> (u16, String) {
     RUNTIME.block_on(async {
-        let response = client.build().unwrap().get(url).bearer_auth(token).send().await.unwrap();
+        let response = request.send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
     })
 }

@@ -150,8 +150,16 @@ impl Chats for Bot {
             name: Some(name.unwrap_or_else(|| format!("member {id}"))),
             folders,
             sees_memory: memory,
-            approver: format!("{}{}", self.scope, self.owners.first().unwrap_or(0)),
+            approver: self.owners_chat().unwrap_or_else(|| format!("{}0", self.scope)),
         })
+    }
+
+    fn is_group(&self, conversation: &str) -> bool {
+        self.address_of(conversation).is_some_and(Address::is_group)
+    }
+
+    fn owners_chat(&self) -> Option<String> {
+        self.owners.first().map(|owner| format!("{}{owner}", self.scope))
     }
 
     fn download<'a>(&'a self, file: &'a Attachment) -> BoxFuture<'a, Result<Vec<u8>>> {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::config::scrub;
-use crate::protocol::{Attachment, Incoming, Quote, Request, holds_key};
+use crate::protocol::{Attachment, HOOK_TOKEN_PREFIX, Incoming, Quote, Request, holds_key};
 use crate::text;
 
 /// Telegram's apps split a longer text into several messages.
@@ -106,6 +106,7 @@ pub fn read(message: &Value, bot: u64, is_edit: bool) -> Option<Incoming> {
         location,
         is_edit,
         is_among_others: false,
+        brief: None,
     })
 }
 
@@ -168,7 +169,7 @@ fn quote_of(message: &Value, bot: u64) -> Option<Quote> {
     };
     let is_own = earlier["from"]["id"] == message["from"]["id"] && !is_second_hand(earlier);
     // The message with a key may be one that could not be deleted.
-    (!text.is_empty() && !holds_key(&whole)).then(|| Quote {
+    (!text.is_empty() && !holds_key(&whole) && !whole.contains(HOOK_TOKEN_PREFIX)).then(|| Quote {
         text: scrub(&text),
         is_own,
         is_stewards: earlier["from"]["id"] == bot,

@@ -120,21 +120,24 @@ impl Line {
         result
     }
 
-    pub async fn send_part(&self, part: &Part) {
-        if let Err(why) = self.send(self.to.message(&part.html).parse_mode(ParseMode::Html)).await {
-            tracing::warn!("Telegram: sending as plain text, because of: {why}");
-            self.say(&part.plain).await;
-        }
+    /// Returns whether Telegram took it.
+    pub async fn send_part(&self, part: &Part) -> bool {
+        let sent = self.send(self.to.message(&part.html).parse_mode(ParseMode::Html)).await;
+        let Err(why) = sent else { return true };
+        tracing::warn!("Telegram: sending as plain text, because of: {why}");
+        self.say(&part.plain).await
     }
 
-    pub async fn say(&self, text: &str) {
+    /// Returns whether Telegram took all of it.
+    pub async fn say(&self, text: &str) -> bool {
+        let mut is_whole = true;
         for part in parts::split(vec![Span::new(text, [])]) {
             if let Err(why) = self.send(self.to.message(&part.plain)).await {
-                tracing::error!(
-                    "Telegram rejected a message, which stays in the transcript: {why}"
-                );
+                tracing::error!("Telegram rejected a message, which stays stored: {why}");
+                is_whole = false;
             }
         }
+        is_whole
     }
 
     pub async fn send_document(&self, file: InputFile) -> Result<MessageId, String> {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::line::Line;
 use super::pace::Urgency;
-use super::parts::{self, Span};
+use super::parts::{self, Span, Style};
 use super::progress::ProgressNote;
 use super::{Telegram, markdown, question, stored};
 use crate::protocol::{Event, ReplyKind};
@@ -69,24 +69,18 @@ async fn show(delivery: &Delivery, line: &Line, progress: &mut ProgressNote) {
     }
     let gateway = &line.telegram.gateway;
     let (Some(id), store) = (delivery.id, gateway.store()) else { return };
-    let Some((already_sent, tries)) = stored(|| store.tx(|tx| tx.begin_delivery(id))).await else {
+    let Some((parts_sent, tries)) = stored(|| store.tx(|tx| tx.begin_delivery(id))).await else {
         return;
     };
+    let text_sender = TextSender { line, id, parts_sent, tries };
     match &delivery.event {
         Event::Reply { kind, text } => {
-            let is_markdown = matches!(kind, ReplyKind::Answer | ReplyKind::Interim)
-                && tries <= MAX_TRIES_FORMATTED;
-            // Plain text is cut at other places, so it starts again.
-            let already_sent = if tries > MAX_TRIES_FORMATTED { 0 } else { already_sent };
-            let spans =
-                if is_markdown { markdown::render(text) } else { vec![Span::new(text, [])] };
-            for (number, part) in parts::split(spans).iter().enumerate().skip(already_sent as usize)
-            {
-                if number >= PARTS_AT_ONCE {
-                    line.until_free(Urgency::LaterPart).await;
-                }
-                line.send_part(part).await;
-                stored(|| store.tx(|tx| tx.note_part_sent(id))).await;
+            let is_markdown = matches!(kind, ReplyKind::Answer | ReplyKind::Interim);
+            text_sender.send(text, is_markdown, "").await;
+        }
+        Event::Report(report) => {
+            if !text_sender.send(&report.text, report.is_markdown, &report.note).await {
+                return stored(|| gateway.refused(delivery)).await;
             }
         }
         Event::File { name, origin, copy, is_photo } => {
@@ -131,6 +125,40 @@ async fn show(delivery: &Delivery, line: &Line, progress: &mut ProgressNote) {
     );
     if is_over || !stored(|| gateway.is_busy(&delivery.conversation)).await {
         progress.remove(line).await;
+    }
+}
+
+struct TextSender<'a> {
+    line: &'a Line,
+    /// Its row in the outbox.
+    id: i64,
+    parts_sent: u32,
+    tries: u32,
+}
+
+impl TextSender<'_> {
+    /// Returns whether Telegram took all of it.
+    async fn send(&self, text: &str, is_markdown: bool, note: &str) -> bool {
+        let Self { line, id, parts_sent, tries } = *self;
+        let is_formatted = is_markdown && tries <= MAX_TRIES_FORMATTED;
+        let mut spans =
+            if is_formatted { markdown::render(text) } else { vec![Span::new(text, [])] };
+        if !note.is_empty() {
+            spans.extend([Span::new("\n\n", []), Span::new(note, [Style::Italic])]);
+        }
+        // Plain text is cut at other places, so it starts again.
+        let parts_sent = if tries > MAX_TRIES_FORMATTED { 0 } else { parts_sent };
+        let (store, mut is_whole) = (line.telegram.gateway.store(), true);
+        for (number, part) in parts::split(spans).iter().enumerate().skip(parts_sent as usize) {
+            if number >= PARTS_AT_ONCE {
+                line.until_free(Urgency::LaterPart).await;
+            }
+            is_whole &= line.send_part(part).await;
+            if is_whole {
+                stored(|| store.tx(|tx| tx.note_part_sent(id))).await;
+            }
+        }
+        is_whole
     }
 }
 

@@ -101,7 +101,9 @@ fn html(question: &Question, verdict: Option<Verdict>) -> String {
     }
     spans.push(Span::new(&details, [Style::Pre(String::new())]));
     spans.extend(
-        verdict.map(|verdict| Span::new(&format!("\n{}", verdict.label()), [Style::Italic])),
+        verdict.map(|verdict| {
+            Span::new(&format!("\n{}", verdict.label(&question.id)), [Style::Italic])
+        }),
     );
     parts::to_html(&spans)
 }

@@ -16,3 +16,6 @@
 #   timeout: 2m
 # budget:
 #   daily_tokens: 2000000
+# heartbeat:
+#   every: 1h
+#   hours: 08:00-22:00

@@ -160,15 +160,15 @@ impl Errands {
             LengthDelimitedCodec::builder().max_frame_length(MAX_AGENT_MESSAGE_BYTES).new_codec();
         let mut messages = Framed::new(program, codec);
         while let Some(request) = messages.next().await {
-            let secrets = self.context.services.net.secrets.all().into_values();
-            let usable = secrets.filter(|stored| {
+            let secrets = self.context.services.net.secrets.all().into_iter();
+            let usable = secrets.filter(|(name, stored)| {
                 let connected = lock(&self.connected);
-                self.context.origin.run.guest.is_none()
+                self.context.origin.run.may_use_key(name)
                     && !connected.is_empty()
                     && connected.iter().all(|url| stored.is_for(url))
             });
             let keys: Vec<_> = usable
-                .filter_map(|stored| {
+                .filter_map(|(_, stored)| {
                     if let Credential::Ssh(key) = stored.credential { Some(key) } else { None }
                 })
                 .collect();

@@ -4,6 +4,7 @@ mod environment;
 mod errands;
 mod exit;
 mod pace;
+mod script;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::errands::Desk;
+pub(super) use self::exit::CONNECT;
 use self::pace::Pace;
+pub use self::script::Ran;
 use super::changes::{KEEP_AUTORUN, WRITE_WITHOUT_UNDO};
 use super::long_output::LongOutput;
 use super::registry::register;
@@ -58,7 +61,7 @@ impl Tool for RunShell {
     const DESCRIPTION: &str = "Run a bash command or script in a new container. Has python3, pip, curl, git, ssh, jq and rg.";
     const ACTIONS: &[ActionKind] = &[
         ActionKind { name: "shell.run", tier: Tier::Reversible },
-        exit::CONNECT,
+        CONNECT,
         WRITE_WITHOUT_UNDO,
         KEEP_AUTORUN,
     ];
@@ -71,7 +74,7 @@ impl Tool for RunShell {
 
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let Self { command, timeout, .. } = permit.spend();
-        run(Language::Bash, command, timeout, context).await
+        Ok(run(Language::Bash, command, timeout, context).await?.output)
     }
 }
 
@@ -106,7 +109,7 @@ impl Tool for RunPython {
 
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let Self { code, timeout, .. } = permit.spend();
-        run(Language::Python, code, timeout, context).await
+        Ok(run(Language::Python, code, timeout, context).await?.output)
     }
 }
 
@@ -122,16 +125,19 @@ async fn ask_ahead(
     context.ask_to_write(write.as_deref().unwrap_or_default(), call).await
 }
 
+/// For an item of `hosts`.
+pub(super) fn host_url(host: &str) -> Result<url::Url> {
+    let url = web_url(&if host.contains("://") { host.into() } else { format!("https://{host}") });
+    url.ok()
+        .filter(|_| !host.contains('*'))
+        .context("Not run: `hosts` takes names such as example.com")
+}
+
 fn reading_from(hosts: &[String]) -> Result<Action> {
     ensure!(hosts.len() <= MAX_HOSTS, "Not run: a call can name {MAX_HOSTS} hosts");
     let mut parts = Vec::<Action>::new();
     for host in hosts {
-        let url =
-            web_url(&if host.contains("://") { host.clone() } else { format!("https://{host}") });
-        let url = url
-            .ok()
-            .filter(|_| !host.contains('*'))
-            .context("Not run: `hosts` takes names such as example.com")?;
+        let url = host_url(host)?;
         let name = site_name(&url);
         if parts.iter().all(|part| part.title != name) {
             parts.push(Action {
@@ -151,7 +157,7 @@ async fn run(
     source: String,
     seconds: Option<u64>,
     context: &Context,
-) -> Result<Output> {
+) -> Result<Ran> {
     let Services { sandbox, folders, authority, .. } = &*context.services;
     let config = sandbox.config();
     let time_limit =
@@ -184,15 +190,16 @@ async fn run(
     if failed || text.contains("Read-only file system") {
         notes.extend(why_read_only(&program.read_only, context));
     }
-    let mut output =
-        Output { failed, ..Output::note(notes.join("\n")) }.with_outside("command output", text);
+    let mut output = Output { failed, ..Output::note(notes.join("\n")) }
+        .with_outside("command output", text.clone());
     let ran = "the command ran, so do not repeat it, but its effects are not on record yet";
     failures
         .context(ran)?
         .iter()
         .for_each(|failure| output.add_outside(&format!("[Network: {failure}]")));
     recorded.context(ran)?;
-    context.offer_withheld(output).await
+    let output = context.offer_withheld(output).await?;
+    Ok(Ran { printed: text, output, is_out_of_time: ending == Ending::OutOfTime })
 }
 
 /// A container in which only folders with a checkpoint, or a yes, are writable.

@@ -1,0 +1,214 @@
+//! Standing work: what a task is, and what the owner can do with one. The scheduler runs them.
+
+mod control;
+mod job;
+mod listing;
+mod offers;
+mod speech;
+mod storage;
+mod timing;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::control::{Order, find};
+pub use self::job::{Cause, Delivered, Ending, Job, JobId, Stage, Upshot};
+pub use self::listing::TaskView;
+pub use self::offers::Offer;
+pub use self::storage::Storage;
+pub use self::timing::{Timing, in_zone, local_time};
+use crate::config::{Access, Home, Zone};
+use crate::gate::{Grant, Holder, TaskGrant};
+use crate::protocol::Chats;
+use crate::sandbox::Language;
+
+pub type TaskId = i64;
+
+/// In place of a guest's id.
+pub const OWNER: i64 = 0;
+/// The name of the task that reviews HEARTBEAT.md.
+pub const HEARTBEAT: &str = "heartbeat";
+/// The model's whole answer when a task has nothing to say.
+pub const SILENCE: &str = "NO_REPLY";
+/// Where tasks report when there is no Telegram: `steward chat`.
+const MAIN_TERMINAL: &str = "terminal:main";
+
+#[derive(Clone, Debug)]
+pub struct Task {
+    pub id: TaskId,
+    pub guest: i64,
+    pub name: String,
+    /// The conversation that it was asked for in.
+    pub chat: String,
+    pub state: State,
+    pub due_at: Option<i64>,
+    /// In a row.
+    pub failures: u32,
+    pub plan: Plan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Active,
+    Paused,
+    /// Paused for failing.
+    Broken,
+    Done,
+    /// The scheduler has yet to clear it away.
+    Deleted,
+}
+
+/// Its JSON is stored data.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub timing: Timing,
+    pub zone: Zone,
+    pub work: Work,
+    pub grants: Vec<TaskGrant>,
+    /// What the owner would not add to its grant, and is not asked about again.
+    pub declined: Vec<Grant>,
+    /// Its words may be outside text: they were written after reading some, and nobody approved them.
+    pub is_marked: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Message(String),
+    Prompt(String),
+    Script(Script),
+    Heartbeat,
+    /// A hook whose body is the owner's own instruction.
+    Dictation,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Script {
+    pub language: Language,
+    pub source: String,
+    /// With one, the output is a finding for the agent, and this says what to do with it.
+    pub prompt: Option<String>,
+    /// Seconds.
+    pub timeout: Option<u64>,
+    /// By their short names.
+    pub folders: BTreeMap<String, Access>,
+    pub packages: Vec<String>,
+    /// The keys of its private folder, and of the one that holds its packages.
+    pub storage: String,
+    pub package_storage: Option<String>,
+}
+
+/// What tasks need to know of this core.
+pub struct Tasks {
+    pub home: Home,
+    /// The owner's.
+    pub zone: Zone,
+    pub chats: Option<Arc<dyn Chats>>,
+    /// Only `steward serve` has a scheduler.
+    pub are_run: bool,
+}
+
+impl Task {
+    pub fn new(guest: i64, name: &str, chat: &str, plan: Plan) -> Self {
+        let (name, chat) = (name.into(), chat.into());
+        Self { id: 0, guest, name, chat, state: State::Active, due_at: None, failures: 0, plan }
+    }
+}
+
+impl Plan {
+    pub fn new(timing: Timing, zone: Zone, work: Work) -> Self {
+        Self { timing, zone, work, grants: Vec::new(), declined: Vec::new(), is_marked: false }
+    }
+
+    pub fn script(&self) -> Option<&Script> {
+        if let Work::Script(script) = &self.work { Some(script) } else { None }
+    }
+}
+
+impl Script {
+    pub fn lacks_packages(&self) -> bool {
+        !self.packages.is_empty() && self.package_storage.is_none()
+    }
+}
+
+impl Work {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Message(_) => "message",
+            Self::Prompt(_) => "prompt",
+            Self::Script(_) => "script",
+            Self::Heartbeat => "checklist",
+            Self::Dictation => "instructions",
+        }
+    }
+
+    pub fn is_message(&self) -> bool {
+        matches!(self, Self::Message(_))
+    }
+
+    /// Who has the grant that the task is made with.
+    pub fn holder(&self) -> Holder {
+        if matches!(self, Self::Script(_)) { Holder::Script } else { Holder::Agent }
+    }
+
+    /// All that it does, for the owner to read.
+    pub fn in_full(&self) -> String {
+        match self {
+            Self::Message(text) => format!("Message:\n{text}"),
+            Self::Prompt(text) => format!("Prompt:\n{text}"),
+            Self::Heartbeat => "It reviews HEARTBEAT.md.".into(),
+            Self::Dictation => {
+                "It takes each body as your own instruction, and returns the answer.".into()
+            }
+            Self::Script(Script {
+                language, source, prompt, timeout, folders, packages, ..
+            }) => {
+                let folder = |(name, access): (&String, &Access)| {
+                    format!(
+                        "/folders/{name}{}",
+                        if *access == Access::Rw { " (writable)" } else { "" }
+                    )
+                };
+                let lists = [
+                    ("Folders", folders.iter().map(folder).collect()),
+                    ("Python packages", packages.clone()),
+                ];
+                let lists = lists.into_iter().filter(|(_, items): &(_, Vec<_>)| !items.is_empty());
+                let lines =
+                    (lists.map(|(what, items)| format!("{what}: {}", items.join(", "))))
+                        .chain(timeout.map(|seconds| format!("Time limit: {seconds} s")))
+                        .chain([format!("{language:?} script:\n{}", source.trim_end())])
+                        .chain(prompt.iter().map(|prompt| {
+                            format!("\nIts output goes to the agent, with:\n{prompt}")
+                        }));
+                lines.collect::<Vec<_>>().join("\n")
+            }
+        }
+    }
+}
+
+impl Tasks {
+    /// Where a task reports now. The owner's never reports where others have come to read.
+    pub fn chat_of(&self, task: &Task) -> String {
+        let is_owners = |chats: &Arc<dyn Chats>| {
+            chats.serves(&task.chat) && chats.guest_in(&task.chat).is_none()
+        };
+        match task.guest != OWNER || self.chats.as_ref().is_some_and(is_owners) {
+            true => task.chat.clone(),
+            false => self.owners_chat(),
+        }
+    }
+
+    pub fn owners_chat(&self) -> String {
+        self.chats.as_ref().and_then(|chats| chats.owners_chat()).unwrap_or(MAIN_TERMINAL.into())
+    }
+
+    /// Where a token can be shown to the person who writes in `chat`.
+    pub fn private_chat(&self, chat: &str) -> String {
+        let is_group = self.chats.as_ref().is_some_and(|chats| chats.is_group(chat));
+        if is_group { self.owners_chat() } else { chat.into() }
+    }
+}
