@@ -4,6 +4,8 @@
 
 #[path = "../tests/support/mod.rs"]
 mod support;
+#[path = "speed/tasks.rs"]
+mod tasks;
 
 use std::io::Write;
 use std::process::{Command, ExitCode, Stdio};
@@ -75,6 +77,7 @@ fn main() -> ExitCode {
         ("checkpoint", checkpoint),
         ("conversation", conversation),
         ("attachments", attachments),
+        ("tasks", tasks::tasks),
     ];
     let named = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
     let wanted =

@@ -2,9 +2,10 @@
 
 use crate::support::*;
 
-const FORMATS: [&str; 2] = [
+const FORMATS: [&str; 3] = [
     concat!(include_str!("../../src/store/schema-1.sql"), include_str!("format-1.sql")),
     concat!(include_str!("../../src/store/schema-2.sql"), include_str!("format-2.sql")),
+    concat!(include_str!("../../src/store/schema-3.sql"), include_str!("format-3.sql")),
 ];
 
 fn upgraded_from(format: usize) -> Steward {
@@ -41,6 +42,18 @@ fn a_format_2_database_keeps_its_files_and_its_usage_too_and_goes_on_in_any_api(
             "990 in (0% cached), 110 out, price unknown",
         );
     }
+}
+
+#[test]
+fn a_format_3_database_keeps_its_waiting_message_and_its_costs_and_takes_tasks() {
+    let steward = upgraded_from(3).serving();
+    assert_eq!(steward.telegram.next().text, "a file");
+    assert_history_and_question_are_kept(&steward);
+    assert_has(&steward.telegram.exchange("/usage"), "990 in (45% cached), 110 out, $1.50");
+    steward.model.will([say("yes")]);
+    assert_eq!(steward.run(&["chat"]).out, "yes\n");
+    steward.schedule(serde_json::json!({"name": "a", "at": "in 2s", "message": "Now"}));
+    assert_eq!(steward.telegram.next().text, "Now");
 }
 
 #[test]
