@@ -149,7 +149,14 @@ fn build_services(
         token.map(|token| Bot::new(token, &config.telegram, &store)).transpose()?.map(Arc::new);
     let chats = bot.clone().map(|bot| bot as Arc<dyn Chats>);
     let services = Services {
-        tasks: Tasks { home: home.clone(), zone: config.timezone, chats, are_run }.into(),
+        tasks: Tasks {
+            home: home.clone(),
+            zone: config.timezone,
+            chats,
+            are_run,
+            port: config.http.listen.port(),
+        }
+        .into(),
         home: home.clone(),
         gate: Gate::new(store.clone(), policy, secrets.clone(), config.budget.outward_writes)
             .into(),

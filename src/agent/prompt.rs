@@ -10,7 +10,7 @@ use crate::model::Message;
 use crate::protocol::{Brief, Guest, Quote};
 use crate::secrets::placeholder;
 use crate::store::{Tx, Waiting};
-use crate::tasks::{Cause, local_time};
+use crate::tasks::{Cause, Upshot, local_time};
 use crate::text;
 use crate::tools::Services;
 
@@ -150,11 +150,22 @@ fn reports_since_last_message(
     let mut lines = Vec::new();
     for job in tx.take_untold_jobs(conversation, REPORTS_TOLD)?.into_iter().rev() {
         let (Some(task), Some(ending)) = (tx.task(job.task)?, job.ending) else { continue };
-        if now.timestamp() - job.at > REPORTS_TOLD_FOR || ending.text.is_empty() {
+        if now.timestamp() - job.at > REPORTS_TOLD_FOR {
             continue;
         }
-        let report =
-            format!("{}: {}", task.name, text::shorten_middle(&ending.text, LONGEST_REPORT));
+        let said = match ending.upshot {
+            Upshot::Spoke => ending.text,
+            Upshot::Silent => "It had nothing to say.".into(),
+            _ => format!("It failed. {}", ending.text),
+        };
+        let report = format!(
+            "{}: {}\n{}",
+            task.name,
+            text::shorten_middle(&said, LONGEST_REPORT),
+            ending.note
+        )
+        .trim_end()
+        .to_owned();
         let is_own =
             task.plan.work.is_message() && !task.plan.is_marked && job.cause != Cause::Hook;
         lines.push(format!("[A task sent them this, for {}:]", local_time(job.at, zone)));

@@ -186,7 +186,7 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     );
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!malformed, "{} is not UTF-8 text; save it again as UTF-8", path.display());
-    Ok(text.replace("\r\n", "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Replaces a file in one step, readable by its owner alone. A link to it stays a link.

@@ -47,6 +47,13 @@ impl Grant {
         Self::of(action).or(is_script.then(script))
     }
 
+    /// What the owner should know before giving these to a task.
+    pub fn warning<'a>(mut grants: impl Iterator<Item = &'a Self>) -> Option<&'static str> {
+        grants
+            .any(|grant| grant.action.starts_with("tcp."))
+            .then_some("What goes over a bare connection is hidden from the gate.")
+    }
+
     pub fn covers(&self, wanted: &Self) -> bool {
         (&self.action, &self.target) == (&wanted.action, &wanted.target)
             && wanted.secrets.iter().all(|secret| self.secrets.contains(secret))

@@ -67,7 +67,7 @@ impl Gate {
             && sends + self.store.tx(|tx| tx.sends_of(origin.run.id))? > self.max_sends
             && sends > 0
         {
-            whole.ruling = Ruling::new(Decision::Confirm, "budget.outward_writes");
+            whole.ruling = Ruling::new(Decision::Confirm, super::SENDS_CAP);
         }
         let can_be_always = can_be_always && action.span == Span::Run && origin.run.guest.is_none();
         Ok(Judgement { tier, remark, can_be_always, ..whole })

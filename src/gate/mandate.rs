@@ -6,7 +6,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::judge::Judgement;
-use super::{Action, Decision, Gate, Grant, Origin, Refusal, Ruling, Target, Tier, is_read};
+use super::{
+    Action, Decision, Gate, Grant, Origin, Refusal, Ruling, SENDS_CAP, Target, Tier, is_read,
+};
 use crate::net::Reach;
 use crate::tasks::{JobId, TaskId};
 use crate::text;
@@ -54,7 +56,7 @@ pub enum Holder {
 pub struct TaskGrant {
     pub grant: Grant,
     pub holder: Holder,
-    /// What had the owner asked. `None` if they have not said yes, so that policy alone decides.
+    /// What had the owner asked, if anything did. `None` if they have not said yes, so that policy alone decides.
     pub rule: Option<String>,
 }
 
@@ -64,12 +66,6 @@ pub struct Skipped {
     pub what: String,
     /// What would let it through, if anything would.
     pub wanted: Option<TaskGrant>,
-}
-
-impl fmt::Display for TaskGrant {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        self.grant.fmt(formatter)
-    }
 }
 
 impl fmt::Display for Skipped {
@@ -133,6 +129,7 @@ impl Mandate {
     }
 
     pub const HELD_BACK: &str = "the trial, which sends nothing. A real run may do this";
+    pub const NOT_COVERED: &str = "this task's grant does not cover";
 }
 
 impl Gate {
@@ -149,7 +146,9 @@ impl Gate {
                 policy.decide(action.kind.name, action.kind.tier, &action.target, &action.secrets);
             let is_needless = action.target == Target::None && ruling.decision == Decision::Allow;
             let grant = Grant::for_task(action, holder).filter(|_| !is_needless)?;
-            Some(TaskGrant { grant, holder, rule: is_approved.then_some(ruling.rule) })
+            let rule =
+                if ruling.decision == Decision::Confirm { ruling.rule } else { String::new() };
+            Some(TaskGrant { grant, holder, rule: is_approved.then_some(rule) })
         };
         actions.iter().filter_map(grant).collect()
     }
@@ -163,6 +162,10 @@ impl Gate {
         origin: &Origin,
         mandate: &Mandate,
     ) -> Result<Refusal> {
+        // As a draft, it would have a cap of its own.
+        if whole.ruling.rule == SENDS_CAP {
+            return Ok(Refusal::TooManySends(self.max_sends));
+        }
         let only_reads = action.leaves().iter().all(|leaf| is_read(leaf.kind.name));
         if mandate.holder == Holder::Agent && origin.program.is_none() && !only_reads {
             return Ok(Refusal::NobodyToAsk);
@@ -195,7 +198,7 @@ impl Gate {
         }
         match wanted.filter(|_| !judged.is_asked_regardless) {
             Some(wanted) => Skipped {
-                what: text::shorten(&wanted.to_string(), 300).into(),
+                what: text::shorten(&wanted.grant.to_string(), 300).into(),
                 wanted: Some(wanted),
             },
             None => Skipped {

@@ -36,6 +36,8 @@ use crate::protocol::{Progress, Verdict};
 use crate::secrets::Secrets;
 use crate::store::{AuditEntry, Outcome, Store, Tx};
 
+const SENDS_CAP: &str = "budget.outward_writes";
+
 /// Leave to run one call, once, with exactly these arguments. Only [`Gate::authorize`] makes one.
 #[must_use]
 pub struct Permit<A> {
@@ -87,7 +89,7 @@ pub enum Refusal {
     #[error("Not run: it needs the owner's yes, and they are not here.")]
     NobodyToAsk,
     #[error(
-        "Not run: this task's grant does not cover {0}. Go on without it, and say what is missing."
+        "Not run: {why} {0}.", why = Mandate::NOT_COVERED
     )]
     OutsideGrant(String),
 }
@@ -193,7 +195,7 @@ impl Gate {
                 (word, refusal) = ("denied", Some(Refusal::TooManySends(self.max_sends)));
             }
             if matches!(refusal, Some(Refusal::TooManySends(_))) {
-                judged.ruling.rule = "budget.outward_writes".into();
+                judged.ruling.rule = SENDS_CAP.into();
             }
             let outcome = if refusal.is_some() { Outcome::NotRun } else { Outcome::Started };
             self.record(tx, action, judged, origin, word, outcome)

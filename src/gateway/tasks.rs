@@ -13,8 +13,15 @@ pub fn run(words: &str, tx: &Tx, guest: i64, tasks: &Tasks) -> Result<String> {
     let (first, name) = words.split_once(' ').unwrap_or((words, ""));
     let order = Order::NAMES.into_iter().find(|(word, _)| word.eq_ignore_ascii_case(first));
     match order {
+        Some((_, order)) if let Some(task) = tx.task_named(guest, name)? => {
+            tasks.carry_out(tx, order, task)
+        }
         // A task can be called "run club".
-        _ if let Some(task) = tx.task_named(guest, words)? => tasks.show(tx, &task),
+        _ if !words.eq_ignore_ascii_case("list")
+            && let Some(task) = tx.task_named(guest, words)? =>
+        {
+            tasks.show(tx, &task)
+        }
         _ if words.is_empty() || words.eq_ignore_ascii_case("list") => {
             Ok(format!("{}\n\n{USAGE}", tasks.list(tx, guest, TASKS_LISTED)?.text))
         }

@@ -32,7 +32,12 @@ impl Site {
             .route("/health", get(health))
             .route("/metrics", get(metrics))
             .route("/hooks/{name}", post(hooks::post));
-        axum::serve(listener, routes.with_state(self)).await
+        let routes = routes
+            .fallback((StatusCode::NOT_FOUND, "Nothing is here. A hook is at /hooks/NAME.\n"));
+        let wrong_method =
+            (StatusCode::METHOD_NOT_ALLOWED, "A hook takes POST, and all else GET.\n");
+        axum::serve(listener, routes.method_not_allowed_fallback(wrong_method).with_state(self))
+            .await
     }
 
     /// Digests are compared so that the time taken says nothing of the token.

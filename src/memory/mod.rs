@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
 use crate::config::{Home, Zone, read_text, write_private};
 use crate::{lock, text};
@@ -124,16 +125,24 @@ pub fn checklist(home: &Home) -> Result<Option<String>> {
     let after_comments =
         pieces.map(|piece| piece.split_once("-->").map_or(piece, |(_, after)| after));
     let content: String = [start].into_iter().chain(after_comments).collect();
-    let asks_something = |line: &str| {
-        let item = line.trim_start_matches(|c: char| {
-            c.is_whitespace() || c.is_ascii_digit() || "-*+.".contains(c)
-        });
-        let is_heading = item.starts_with('#');
-        !is_heading
-            && !item.to_lowercase().starts_with("[x]")
-            && item.contains(char::is_alphanumeric)
+    let mut is_aside = false;
+    let asks_something = |event| {
+        match event {
+            Event::Start(Tag::Heading { .. } | Tag::MetadataBlock(_))
+            | Event::TaskListMarker(true) => is_aside = true,
+            Event::Start(Tag::Item)
+            | Event::End(TagEnd::Heading(_) | TagEnd::MetadataBlock(_) | TagEnd::Item) => {
+                is_aside = false
+            }
+            Event::Text(text) | Event::Code(text) | Event::Html(text) => {
+                return !is_aside && text.contains(char::is_alphanumeric);
+            }
+            _ => {}
+        }
+        false
     };
-    Ok(content.lines().any(asks_something).then(|| content.trim().into()))
+    let options = Options::ENABLE_TASKLISTS | Options::ENABLE_YAML_STYLE_METADATA_BLOCKS;
+    Ok(Parser::new_ext(&content, options).any(asks_something).then(|| content.trim().into()))
 }
 
 fn lists(content: &str, fact: &str) -> bool {

@@ -237,6 +237,11 @@ impl Sandbox {
         });
     }
 
+    pub async fn is_reachable(&self) -> bool {
+        let ping = async { anyhow::Ok(self.0.engine().await?.docker.ping().await?) };
+        matches!(timeout(Duration::from_secs(5), ping).await, Ok(Ok(_)))
+    }
+
     pub async fn check(&self) -> Result<String> {
         let Shared { config, folders, .. } = &*self.0;
         let reach = async {

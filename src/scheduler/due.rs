@@ -3,10 +3,12 @@
 use anyhow::Result;
 
 use crate::store::Tx;
-use crate::tasks::{Cause, Delivered, Work};
+use crate::tasks::{Cause, Delivered, Task, Work};
 
 /// Seconds.
-const ON_TIME: i64 = 60;
+pub const ON_TIME: i64 = 60;
+/// Seconds. A clock that is set back by less must not repeat a slot.
+const WRONG_CLOCK: i64 = 6 * 60 * 60;
 /// So that one transaction keeps the chats waiting only briefly.
 const TASKS_PER_LOOK: u32 = 100;
 
@@ -17,11 +19,23 @@ pub struct Clock {
     pub started: i64,
 }
 
+/// A clock that was far ahead has left due times there.
+pub fn mend_clock(tx: &Tx, now: i64) -> Result<()> {
+    for mut task in tx.tasks_changed_after(now + WRONG_CLOCK)? {
+        if task.due_at.is_some() {
+            task.activate(now);
+        }
+        tx.save_task(&mut task)?;
+    }
+    Ok(())
+}
+
 /// A slot is spent in the same transaction that makes its job, so none runs twice or is lost.
 pub fn set_off(
     tx: &Tx,
     Clock { now, started }: Clock,
     wants_review: impl Fn() -> Result<bool>,
+    chat_of: impl Fn(&Task) -> String,
 ) -> Result<()> {
     for mut task in tx.tasks_due(now, TASKS_PER_LOOK)? {
         let (first, timing, zone) = (task.due_at.unwrap_or(now), &task.plan.timing, task.plan.zone);
@@ -37,6 +51,7 @@ pub fn set_off(
             (Work::Message(text), Some(earlier))
                 if earlier.delivery == Some(Delivered::Queued)
                     && task.due_at.is_some()
+                    && earlier.chat == chat_of(&task)
                     && earlier.ending.as_ref().is_some_and(|ending| ending.text == *text) =>
             {
                 tx.note_missed(earlier.id, slots, true)?

@@ -1,13 +1,15 @@
 //! The review of HEARTBEAT.md: when it is worth a request, and which of its findings are news.
 
 use anyhow::Result;
+use chrono::Days;
 
 use super::report::unless_silence;
 use super::{Scheduler, now};
 use crate::memory::checklist;
 use crate::store::Tx;
 use crate::tasks::{
-    Ending, HEARTBEAT, Job, OWNER, Plan, SILENCE, State, Task, Timing, Upshot, Work, local_time,
+    Ending, HEARTBEAT, Job, OWNER, Plan, SILENCE, State, Task, Timing, Upshot, Work, instant_of,
+    local_time,
 };
 use crate::text;
 
@@ -25,13 +27,10 @@ impl Scheduler {
     pub(super) fn set_up_heartbeat(&self, tx: &Tx) -> Result<()> {
         let (zone, seconds) = (self.tasks().zone, self.heartbeat.every.as_secs().try_into()?);
         // From the start of the waking hours, or a daily one could always fall outside them.
-        let start = self.heartbeat.hours.from.to_string();
-        let Some(Timing::Once(next)) =
-            Timing::from_speech([Some(&start), None, None], now(), zone)?
-        else {
-            return Ok(());
-        };
-        let timing = Timing::Every { seconds, first: next - 86_400 };
+        let yesterday =
+            (zone.now().date_naive() - Days::new(1)).and_time(self.heartbeat.hours.from);
+        let timing =
+            Timing::Every { seconds, first: instant_of(yesterday, zone).unwrap_or_default() };
         let mut task = tx.task_named(OWNER, HEARTBEAT)?.unwrap_or_else(|| {
             Task::new(OWNER, HEARTBEAT, "", Plan::new(timing.clone(), zone, Work::Heartbeat))
         });
@@ -131,7 +130,8 @@ fn findings(answer: &str) -> Vec<(String, String)> {
             .replace(' ', "-")
     };
     let mut found = Vec::<(String, String)>::new();
-    for line in answer.lines().filter(|line| !line.trim().is_empty() && !line.contains(SILENCE)) {
+    let lines = answer.lines().filter_map(|line| line.split(SILENCE).next());
+    for line in lines.filter(|line| line.contains(char::is_alphanumeric)) {
         let keyed = line
             .trim_start_matches(|c: char| c.is_ascii_digit() || " -*•.`".contains(c))
             .strip_prefix('[');
@@ -152,7 +152,9 @@ fn findings(answer: &str) -> Vec<(String, String)> {
     if !found.is_empty() {
         return found.into_iter().filter(|(_, finding)| !finding.trim().is_empty()).collect();
     }
-    let answer = unless_silence(answer).unwrap_or_default();
+    let without_time =
+        answer.split_inclusive(SILENCE).next().filter(|_| answer.contains(" until "));
+    let answer = unless_silence(without_time.unwrap_or(answer)).unwrap_or_default();
     let lines = answer.lines().filter(|line| !line.trim().is_empty());
     lines.map(|line| (text::digest(&plain(line))[..12].into(), line.into())).collect()
 }
@@ -167,7 +169,8 @@ mod tests {
             "[Rent March] Due.",
             "- [rent-march]: Due.",
             "1. **[rent_march]** Due.",
-            "Two things:\n[rent-march] Due.\nNO_REPLY",
+            "Two things:\n[rent-march] Due.\n**NO_REPLY**",
+            "[rent-march] Due. NO_REPLY until 2027-03-01 09:00",
         ] {
             assert_eq!(findings(line), [("rent-march".to_owned(), "Due.".to_owned())], "{line}");
         }

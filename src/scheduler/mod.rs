@@ -22,7 +22,7 @@ pub use self::hooks::{HookAnswer, HookRefusal};
 use crate::config::HeartbeatConfig;
 use crate::gateway::Gateway;
 use crate::store::{Store, Tx};
-use crate::tasks::{Cause, Job, JobId, Offer, Stage, State, Storage, TaskId, Tasks, Work};
+use crate::tasks::{Job, JobId, Offer, Stage, State, Storage, TaskId, Tasks, Work};
 
 /// Of scripts, and of prompts: one that waits for the model holds up no script.
 const JOBS_AT_ONCE: usize = 4;
@@ -89,7 +89,8 @@ impl Scheduler {
             let mut left = tx.tasks_left(State::Deleted, i64::MAX)?;
             left.extend(tx.tasks_left(State::Done, clock.now - FINISHED_TASKS_KEPT)?);
             left.iter().try_for_each(|task| tx.remove_task(*task))?;
-            due::set_off(tx, clock, || self.wants_review(tx))?;
+            due::mend_clock(tx, clock.now)?;
+            due::set_off(tx, clock, || self.wants_review(tx), |task| self.tasks().chat_of(task))?;
             let next =
                 tx.tasks_due(clock.now + LONGEST_SLEEP, 1)?.pop().and_then(|task| task.due_at);
             Ok((self.jobs_to_work_on(tx)?, next, !left.is_empty()))
@@ -119,14 +120,10 @@ impl Scheduler {
         let (mut busy, mut jobs) = (HashSet::<TaskId>::new(), Vec::new());
         for job in tx.open_jobs(None)? {
             let Some(task) = tx.task(job.task)? else { continue };
-            let is_held = job.stage == Stage::Waiting
-                && job.cause == Cause::Hook
-                && task.state != State::Active;
-            let stands_alone = job.cause == Cause::Draft || task.plan.work == Work::Dictation;
-            if is_held && !job.is_stopped {
+            if job.is_held(&task) {
                 continue;
             }
-            let is_next = stands_alone || busy.insert(task.id);
+            let is_next = job.stands_alone(&task) || busy.insert(task.id);
             match &task.plan.work {
                 Work::Message(text)
                     if is_next && job.stage == Stage::Waiting && !job.is_stopped =>

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::work::job_and_task;
+use super::work::{CUT_OFF, job_and_task};
 use super::{HookAnswer, Scheduler, now};
 use crate::protocol::{Event, ReplyKind, Report};
 use crate::store::Tx;
@@ -15,9 +15,9 @@ use crate::{lock, text};
 const MAX_FAILURES: u32 = 3;
 /// Seconds. With the next try nearer than this, one failure is no news.
 const NEXT_TRY_SOON: i64 = 60 * 60;
-/// Words beside the sign of silence up to this length are a remark, such as "Nothing new."
-const LONGEST_REMARK: usize = 160;
-const LONGEST_ERROR: usize = 2500;
+/// Words beside the sign of silence up to this length are the reasons for it. More is a report.
+const LONGEST_REMARK: usize = 600;
+const LONGEST_ERROR: usize = 6000;
 const LONGEST_BODY_SHOWN: usize = 3000;
 
 /// What the answer has to say to the owner, if anything.
@@ -73,19 +73,31 @@ impl Scheduler {
             Event::Receipt { text, .. } => Some(text.clone()),
             _ => None,
         });
+        // Nobody has dealt with a hook's body or a script's finding, and neither may come again.
+        let undone = tx.job_input(id)?.filter(|input| {
+            matches!(ending.upshot, Upshot::Failed | Upshot::Skipped)
+                && !job.stands_alone(&task)
+                && !input.trim().is_empty()
+        });
+        if let Some(input) = &undone {
+            ending.text += &format!(
+                "\n\nThis was not dealt with:\n{}",
+                text::shorten(input.trim(), LONGEST_BODY_SHOWN)
+            );
+        }
+        ending.note = note(&job, &task).join(" ");
         if job.stage == Stage::Agent {
             let pattern = Job::conversation("*", job.id);
             ending.spent = tx.spent_in(&pattern, &self.day_of(job.at))?;
         }
         let earlier = tx.last_job(task.id)?;
         let has_broken = count_towards_pause(&mut task, &job, ending.upshot);
-        let has_spoken = self.report(tx, &job, &task, &ending, earlier.as_ref(), has_broken)?;
+        let is_news = undone.is_some() || self.is_news(&job, &task, &ending, earlier.as_ref());
+        let has_spoken = self.report(tx, &job, &task, &ending, has_broken, is_news)?;
         for event in events {
-            // A watcher that is silent stays so.
+            // A silent script stays so: the owner has approved what it changes.
             let is_passed_on = match &event {
-                Event::Receipt { .. } => {
-                    has_spoken || job.cause == Cause::Draft || task.plan.work == Work::Dictation
-                }
+                Event::Receipt { .. } => has_spoken || job.stage == Stage::Agent,
                 Event::Reply { kind, .. } => *kind == ReplyKind::Notice,
                 _ => true,
             };
@@ -126,21 +138,38 @@ impl Scheduler {
             let (spent, budget) = self.gateway.agent().days_budget(tx)?;
             let is_spent = spent >= budget
                 || (task.plan.work == Work::Heartbeat && self.heartbeats_tokens_left(tx)? == 0);
-            let is_spent =
-                is_spent && job.cause != Cause::Draft && task.plan.work != Work::Dictation;
+            let is_spent = is_spent && !job.stands_alone(task);
             return Ok(Ending::new(
                 if is_spent { Upshot::Skipped } else { Upshot::Failed },
                 all.join("\n\n"),
             ));
         }
+        let whole = said.clone().collect::<Vec<_>>().join("\n\n");
         let text = match task.plan.work {
-            Work::Dictation => said.collect::<Vec<_>>().join("\n\n"),
+            Work::Dictation => whole.clone(),
             Work::Heartbeat if job.cause != Cause::Draft => {
                 self.news_in(tx, job, &said.collect::<Vec<_>>())?
             }
             _ => said.filter_map(unless_silence).collect::<Vec<_>>().join("\n\n"),
         };
-        Ok(Ending::new(if text.is_empty() { Upshot::Silent } else { Upshot::Spoke }, text))
+        Ok(if text.is_empty() {
+            Ending::new(Upshot::Silent, whole)
+        } else {
+            Ending::new(Upshot::Spoke, text)
+        })
+    }
+
+    /// Whether the owner is to hear that the job failed or was skipped.
+    fn is_news(&self, job: &Job, task: &Task, ending: &Ending, earlier: Option<&Job>) -> bool {
+        let was_skipped_today = |earlier: &Job| {
+            self.day_of(earlier.at) == self.day_of(job.at)
+                && earlier.ending.as_ref().is_some_and(|ending| ending.upshot == Upshot::Skipped)
+        };
+        match ending.upshot {
+            _ if job.cause != Cause::Schedule || ending.text == CUT_OFF => true,
+            Upshot::Skipped => !earlier.is_some_and(was_skipped_today),
+            _ => task.due_at.is_none_or(|due| due - now() > NEXT_TRY_SOON),
+        }
     }
 
     /// Returns whether there was anything to tell.
@@ -150,8 +179,8 @@ impl Scheduler {
         job: &Job,
         task: &Task,
         ending: &Ending,
-        earlier: Option<&Job>,
         has_broken: bool,
+        is_news: bool,
     ) -> Result<bool> {
         let (name, said) = (&task.name, &ending.text);
         if let Some(caller) = lock(&self.callers).remove(&job.id) {
@@ -165,18 +194,6 @@ impl Scheduler {
             }
         }
         let error = text::shorten_middle(said, LONGEST_ERROR);
-        let is_tried_soon = job.cause == Cause::Schedule
-            && task.due_at.is_some_and(|due| due - now() <= NEXT_TRY_SOON);
-        // A budget is for a day. A script's finding is news all the same.
-        let was_told = job.cause != Cause::Owner
-            && job.stage != Stage::Script
-            && earlier.is_some_and(|earlier| {
-                self.day_of(earlier.at) == self.day_of(job.at)
-                    && earlier
-                        .ending
-                        .as_ref()
-                        .is_some_and(|ending| ending.upshot == Upshot::Skipped)
-            });
         let text = match ending.upshot {
             Upshot::Spoke => said.clone(),
             Upshot::Failed if has_broken => {
@@ -187,8 +204,8 @@ impl Scheduler {
             Upshot::Failed if job.cause == Cause::Draft => {
                 format!("A draft of \"{name}\" did not go well.\n\n{error}")
             }
-            Upshot::Failed if !is_tried_soon => format!("\"{name}\" failed.\n\n{error}"),
-            Upshot::Skipped if !was_told => {
+            Upshot::Failed if is_news => format!("\"{name}\" failed.\n\n{error}"),
+            Upshot::Skipped if is_news => {
                 format!("\"{name}\" could not run. {error}")
             }
             Upshot::Silent if job.cause == Cause::Owner => {
@@ -232,7 +249,7 @@ fn note(job: &Job, task: &Task) -> Vec<String> {
 
 /// Also ends a task that has had its one run. Returns whether it is paused by this.
 fn count_towards_pause(task: &mut Task, job: &Job, upshot: Upshot) -> bool {
-    if job.cause == Cause::Draft || job.is_stopped || task.plan.work == Work::Dictation {
+    if job.stands_alone(task) {
         return false;
     }
     task.failures = match upshot {
@@ -257,7 +274,7 @@ mod tests {
 
     #[test]
     fn the_sign_of_silence_hides_a_remark_and_never_a_report() {
-        let long = "Rain from noon. ".repeat(20);
+        let long = "Rain from noon. ".repeat(40);
         for (answer, expected) in [
             ("NO_REPLY", None),
             (" **NO_REPLY**.\n", None),

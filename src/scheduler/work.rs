@@ -2,35 +2,52 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::FutureExt;
+use tokio::sync::SemaphorePermit;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::Scheduler;
+use super::due::ON_TIME;
+use super::{Scheduler, now};
 use crate::agent::end_run;
 use crate::gate::{Origin, RunState};
 use crate::protocol::{Brief, Incoming};
 use crate::store::{self, Outcome, Tx};
-use crate::tasks::{Ending, Job, JobId, SILENCE, Script, Stage, Task, Upshot, Work, local_time};
+use crate::tasks::{
+    Cause, Ending, Job, JobId, SILENCE, Script, Stage, Task, Upshot, Work, local_time,
+};
 use crate::text;
 use crate::tools::Ran;
 
 const LONGEST_INPUT: usize = 24 * 1024;
-const CUT_OFF: &str =
+const OUTAGE_PATIENCE: Duration = Duration::from_hours(6);
+pub const CUT_OFF: &str =
     "Steward stopped while the script ran, so it may be half done. That run is not repeated.";
 const DICTATED: &str =
     "[This came through the owner's own hook, and may be dictated. Answer briefly, in plain text.]";
+
+enum Next {
+    /// With its standard input.
+    Script(Box<Origin>, Box<Script>, String),
+    Agent,
+    End(Ending),
+    /// The task has changed, and the job is not this worker's.
+    Later,
+}
 
 impl Scheduler {
     pub(super) async fn work(self: Arc<Self>, id: JobId, stop: CancellationToken) {
         let attempt =
             stop.run_until_cancelled(AssertUnwindSafe(self.see_through(id)).catch_unwind()).await;
-        let ending = match attempt.map(|ran| {
-            ran.unwrap_or_else(|_| Err(anyhow!("a fault in Steward, which its log shows")))
-        }) {
-            Some(Ok(ending)) => ending,
+        let fault = |_| Err(anyhow!("a fault in Steward, which its log shows"));
+        let ending = match attempt.map(|ran| ran.unwrap_or_else(fault)) {
+            Some(Ok(Next::End(ending))) => Some(ending),
+            Some(Ok(Next::Agent)) => None,
             // The next look picks it up again.
+            Some(Ok(_)) => return,
             Some(Err(error)) if store::is_passing(&error) => {
                 return store::wait_for_room(&error).await;
             }
@@ -48,73 +65,86 @@ impl Scheduler {
         crate::allocator::give_back_free_memory();
     }
 
-    /// `None` if it is the agent that has ended it.
-    async fn see_through(&self, id: JobId) -> Result<Option<Ending>> {
-        let (job, task) = self.store().tx(|tx| job_and_task(tx, id))?;
-        let mut outside = None;
-        match (job.stage, task.plan.script()) {
-            _ if job.is_stopped => return Ok(Some(Ending::new(Upshot::Stopped, ""))),
-            (Stage::Script, _) => return Ok(Some(Ending::new(Upshot::Failed, CUT_OFF))),
-            (Stage::Waiting, Some(script)) => {
-                let Ran { printed, output, .. } = self.run_script(&job, &task, script).await?;
-                let upshot = match (printed.trim(), &script.prompt) {
-                    _ if output.failed => {
-                        return Ok(Some(Ending::new(Upshot::Failed, output.in_full())));
-                    }
-                    ("", _) => Some(Upshot::Silent),
-                    (_, None) => Some(Upshot::Spoke),
-                    (_, Some(_)) => None,
-                };
-                if let Some(upshot) = upshot {
-                    return Ok(Some(Ending::new(upshot, printed.trim_end())));
+    /// Never returns [`Next::Script`]. With [`Next::Agent`], the agent has answered.
+    async fn see_through(&self, id: JobId) -> Result<Next> {
+        let turn = self.until_script_can_run(id).await?;
+        let mut next = self.store().tx(|tx| self.begin(tx, id, turn.is_some()))?;
+        if let Next::Script(origin, script, input) = next {
+            let Ran { printed, output, .. } =
+                script.run(&input, &self.gateway.agent().services, *origin).await?;
+            next = match (printed.trim(), &script.prompt) {
+                _ if output.failed => Next::End(Ending::new(Upshot::Failed, output.in_full())),
+                ("", _) => Next::End(Ending::new(Upshot::Silent, "")),
+                (_, None) => Next::End(Ending::new(Upshot::Spoke, printed.trim_end())),
+                // On record at once, since a finding may not come again.
+                (finding, Some(_)) => {
+                    let hand_over = |tx: &Tx| {
+                        tx.set_job_input(id, finding)?;
+                        let (job, task) = job_and_task(tx, id)?;
+                        self.hand_to_agent(tx, &job, &task)
+                    };
+                    self.store().insist(hand_over).await?
                 }
-                outside = Some(printed);
+            };
+        }
+        drop(turn);
+        if let Next::Agent = next {
+            let (job, task) = self.store().tx(|tx| job_and_task(tx, id))?;
+            let _turn =
+                if job.stands_alone(&task) { None } else { Some(self.prompts.acquire().await?) };
+            while self.gateway.is_busy(&job.conversation)? {
+                self.gateway.run_once(&job.conversation).await;
             }
-            _ => {}
         }
-        // On record before the wait for a turn, since a script's finding may not come again.
-        if job.stage != Stage::Agent
-            && let Some(ending) = self
-                .store()
-                .insist(|tx| self.hand_to_agent(tx, &job, &task, outside.clone()))
-                .await?
-        {
-            return Ok(Some(ending));
-        }
-        let can_wait_for_owner = self
-            .store()
-            .tx(|tx| Job::mandate_in(tx, &job.conversation))?
-            .is_some_and(|mandate| mandate.can_ask());
-        let _turn = if can_wait_for_owner { None } else { Some(self.prompts.acquire().await?) };
-        while self.gateway.is_busy(&job.conversation)? {
-            self.gateway.run_once(&job.conversation).await;
-        }
-        Ok(None)
+        Ok(next)
     }
 
-    async fn run_script(&self, job: &Job, task: &Task, script: &Script) -> Result<Ran> {
-        let _turn = self.scripts.acquire().await?;
-        let (state, input) = self.store().tx(|tx| {
-            tx.advance_job(job.id, Stage::Script, &self.tasks().chat_of(task))?;
-            tx.open_conversation(&job.conversation)?;
-            let run = tx.begin_run(&job.conversation, &task.name)?;
-            Ok((
-                RunState::new(run, None, Job::mandate_in(tx, &job.conversation)?),
-                tx.job_input(job.id)?,
-            ))
-        })?;
-        let origin = Origin::new(&job.conversation, step_of(job), state.into());
-        script.run(&input.unwrap_or_default(), &self.gateway.agent().services, origin).await
+    /// `None` if the job has no script to run. An outage of Docker is no fault of the script's.
+    async fn until_script_can_run(&self, id: JobId) -> Result<Option<SemaphorePermit<'_>>> {
+        let (job, task) = self.store().tx(|tx| job_and_task(tx, id))?;
+        if job.stage != Stage::Waiting || task.plan.script().is_none() {
+            return Ok(None);
+        }
+        let (sandbox, began) = (&self.gateway.agent().services.sandbox, Instant::now());
+        while !sandbox.is_reachable().await && began.elapsed() < OUTAGE_PATIENCE {
+            sleep((began.elapsed() / 2).clamp(Duration::from_secs(1), Duration::from_secs(60)))
+                .await;
+        }
+        Ok(Some(self.scripts.acquire().await?))
     }
 
-    /// Returns how the job ends instead, if the agent is not to run.
-    fn hand_to_agent(
-        &self,
-        tx: &Tx,
-        job: &Job,
-        task: &Task,
-        finding: Option<String>,
-    ) -> Result<Option<Ending>> {
+    /// The work and its grant are read together, since the task may have changed during the wait.
+    fn begin(&self, tx: &Tx, id: JobId, can_run_script: bool) -> Result<Next> {
+        let (job, task) = job_and_task(tx, id)?;
+        if job.stage == Stage::Waiting && job.cause == Cause::Schedule && now() - job.at > ON_TIME {
+            tx.note_missed(id, 0, true)?;
+        }
+        Ok(match (job.stage, &task.plan.work) {
+            _ if job.is_stopped => Next::End(Ending::new(Upshot::Stopped, "")),
+            (Stage::Script, _) => Next::End(Ending::new(Upshot::Failed, CUT_OFF)),
+            (Stage::Agent, _) => Next::Agent,
+            _ if job.ending.is_some() || job.is_held(&task) => Next::Later,
+            (_, Work::Script(script)) if can_run_script => {
+                tx.advance_job(id, Stage::Script, &self.tasks().chat_of(&task))?;
+                tx.open_conversation(&job.conversation)?;
+                let run = tx.begin_run(&job.conversation, &task.name)?;
+                let state = RunState::new(run, None, Job::mandate_in(tx, &job.conversation)?);
+                let origin = Origin::new(&job.conversation, step_of(&job), state.into());
+                Next::Script(
+                    origin.into(),
+                    script.clone().into(),
+                    tx.job_input(id)?.unwrap_or_default(),
+                )
+            }
+            (_, Work::Script(_) | Work::Message(_)) => Next::Later,
+            _ => self.hand_to_agent(tx, &job, &task)?,
+        })
+    }
+
+    fn hand_to_agent(&self, tx: &Tx, job: &Job, task: &Task) -> Result<Next> {
+        if job.is_stopped {
+            return Ok(Next::End(Ending::new(Upshot::Stopped, "")));
+        }
         let body = tx.job_input(job.id)?;
         let mut brief =
             Brief { title: task.name.clone(), instructions: DICTATED.into(), outside: None };
@@ -124,24 +154,26 @@ impl Scheduler {
         } else {
             let (spent, budget) = self.gateway.agent().days_budget(tx)?;
             if spent >= budget {
-                let finding = finding
-                    .map(|finding| format!(" Its script found:\n{finding}"))
-                    .unwrap_or_default();
-                let why = format!("Today's budget (budget.daily_tokens) is used up.{finding}");
-                return Ok(Some(Ending::new(Upshot::Skipped, why)));
+                return Ok(Next::End(Ending::new(
+                    Upshot::Skipped,
+                    "Today's budget (budget.daily_tokens) is used up.",
+                )));
             }
             (brief.instructions, brief.outside) = match &task.plan.work {
                 Work::Prompt(prompt) | Work::Script(Script { prompt: Some(prompt), .. }) => {
-                    let outside = (finding.map(|text| ("the task's script", text)))
-                        .or(body.map(|text| ("the hook's body", text)))
-                        .map(|(source, text)| {
-                            (source.into(), text::shorten_middle(&text, LONGEST_INPUT).into())
-                        });
+                    let source = if job.stage == Stage::Script {
+                        "the task's script"
+                    } else {
+                        "the hook's body"
+                    };
+                    let outside = body.map(|text| {
+                        (source.into(), text::shorten_middle(&text, LONGEST_INPUT).into())
+                    });
                     (instructions(tx, job, task, prompt)?, outside)
                 }
                 _ => match self.review(tx, job)? {
                     Ok(review) => review,
-                    Err(ending) => return Ok(Some(ending)),
+                    Err(ending) => return Ok(Next::End(ending)),
                 },
             };
             // With nobody watching, standing instructions change only after a yes.
@@ -153,7 +185,7 @@ impl Scheduler {
             &job.conversation,
             &Incoming { text: words, brief: Some(brief.into()), ..<_>::default() },
         )?;
-        Ok(None)
+        Ok(Next::Agent)
     }
 
     /// Ends whatever the job has left open.
@@ -183,7 +215,7 @@ fn instructions(tx: &Tx, job: &Job, task: &Task, prompt: &str) -> Result<String>
     let last = tx.last_job(task.id)?.map(|last| format!(" Its last run was on {}.", time(last.at)));
     Ok(format!(
         "[This is a run of your task {:?}, and the owner is away.{}{} Do it now, and ask nothing. Your answer is \
-         sent to them. If there is nothing worth sending, answer only {SILENCE}.]\n{prompt}",
+         sent to them; name in it whatever you were refused. If there is nothing worth sending, answer only {SILENCE}.]\n{prompt}",
         task.name,
         late.unwrap_or_default(),
         last.unwrap_or_default(),

@@ -83,6 +83,10 @@ impl Tx<'_> {
         self.run(sql, params![Json(stage), chat, job]).map(drop)
     }
 
+    pub fn set_job_input(&self, job: JobId, input: &str) -> Result<()> {
+        self.run("UPDATE jobs SET input = ? WHERE id = ?", params![input, job]).map(drop)
+    }
+
     pub fn limit_job(&self, job: JobId, tokens: u64) -> Result<()> {
         let sql = "UPDATE jobs SET most_tokens = ? WHERE id = ?";
         self.run(sql, params![i64::try_from(tokens).unwrap_or(i64::MAX), job]).map(drop)

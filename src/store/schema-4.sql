@@ -30,7 +30,7 @@ CREATE TABLE jobs (
     -- Other slots that it stands for.
     missed INTEGER NOT NULL,
     is_late INTEGER NOT NULL,
-    -- A hook's body, or a draft's call, until it ends.
+    -- A hook's body, a script's finding or a draft's call, until it ends.
     input TEXT,
     stage TEXT NOT NULL DEFAULT '"waiting"',
     is_stopped INTEGER NOT NULL DEFAULT 0,

@@ -95,6 +95,15 @@ impl Tx<'_> {
         self.all(sql, params![by, limit], read)
     }
 
+    /// The active ones.
+    pub fn tasks_changed_after(&self, time: i64) -> Result<Vec<Task>> {
+        self.all(
+            "SELECT * FROM tasks WHERE state = ? AND changed_at > ?",
+            params![Json(State::Active), time],
+            read,
+        )
+    }
+
     /// Those with no open job that have been in this state since `time`.
     pub fn tasks_left(&self, state: State, time: i64) -> Result<Vec<TaskId>> {
         let sql = "SELECT id FROM tasks WHERE state = ? AND changed_at <= ?

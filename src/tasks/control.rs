@@ -9,7 +9,8 @@ use crate::text;
 
 const MAX_TASKS: u32 = 5000;
 const MAX_TASKS_OF_GUEST: u32 = 100;
-const NOT_SERVING: &str = " Tasks run only under `steward serve`, which is not running now.";
+pub(super) const NOT_SERVING: &str =
+    " Tasks run only under `steward serve`, which is not running now.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
@@ -74,9 +75,11 @@ impl Task {
         Ok(())
     }
 
-    fn stop_jobs(&self, tx: &Tx, which: impl Fn(&Job) -> bool) -> Result<()> {
-        let open = tx.open_jobs(Some(self.id))?;
-        open.iter().filter(|job| which(job)).try_for_each(|job| tx.stop_job(job.id))
+    /// Returns whether there were any.
+    fn stop_jobs(&self, tx: &Tx, which: impl Fn(&Job) -> bool) -> Result<bool> {
+        let mut open = tx.open_jobs(Some(self.id))?;
+        open.retain(which);
+        open.iter().try_for_each(|job| tx.stop_job(job.id)).map(|()| !open.is_empty())
     }
 }
 
@@ -88,7 +91,7 @@ fn is_under_way(job: &Job) -> bool {
 impl Tasks {
     /// Adds the task, or gives the one with its id this plan. Returns what the owner is told.
     pub fn put(&self, tx: &Tx, mut task: Task) -> Result<String> {
-        let now = chrono::Utc::now().timestamp();
+        let (now, mut stopped) = (chrono::Utc::now().timestamp(), "");
         if task.id == 0 {
             task.check_room(tx)?;
             if let Some(mut finished) = tx.task_named(task.guest, &task.name)? {
@@ -99,16 +102,26 @@ impl Tasks {
         } else {
             let old = tx.task(task.id)?.filter(|old| old.state != State::Deleted);
             let old = old.context("the task was deleted meanwhile")?;
-            old.stop_jobs(tx, is_under_way)?;
+            let keeps_grant =
+                old.plan.grants.iter().all(|granted| task.plan.grants.contains(granted));
+            if (old.plan.work != task.plan.work || !keeps_grant)
+                && old.stop_jobs(tx, is_under_way)?
+            {
+                stopped = " The run that was under way is stopped.";
+            }
             old.withdraw_offers(tx)?;
             match old.state {
                 State::Paused => task.rest(State::Paused),
                 _ => task.activate(now),
             }
+            // A slot that waits for a run to end is still owed.
+            if old.plan.timing == task.plan.timing && old.due_at.is_some_and(|due| due <= now) {
+                task.due_at = old.due_at;
+            }
         }
         tx.save_task(&mut task)?;
         Ok(format!(
-            "It runs {}. {}",
+            "It runs {}. {}{stopped}",
             task.plan.timing.describe(&task.name, task.plan.zone),
             self.outlook(&task)
         ))
@@ -144,10 +157,14 @@ impl Tasks {
                 let open = tx.open_jobs(Some(task.id))?;
                 ensure!(
                     open.iter().all(|job| job.cause == Cause::Draft || job.is_stopped),
-                    "{name} is running already."
+                    "{name} has a run under way or waiting."
                 );
                 tx.add_job(&task, Cause::Owner, now, None)?;
-                format!("Started {name}.{}", if self.are_run { "" } else { NOT_SERVING })
+                if self.are_run {
+                    format!("Started {name}.")
+                } else {
+                    format!("{name} waits to run.{NOT_SERVING}")
+                }
             }
             Order::Delete if task.plan.work == Work::Heartbeat => {
                 bail!("The heartbeat is built in. Pause it, or empty HEARTBEAT.md.")

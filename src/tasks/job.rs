@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{TaskId, Work};
+use super::{State, Task, TaskId, Work};
 use crate::gate::{Holder, Mandate, Role, Skipped};
 use crate::store::{Spent, Tx};
 
@@ -58,6 +58,8 @@ pub struct Ending {
     pub upshot: Upshot,
     /// What it said, or why it failed.
     pub text: String,
+    /// What Steward added to its report.
+    pub note: String,
     pub receipt: Option<String>,
     pub spent: Spent,
 }
@@ -92,6 +94,19 @@ impl Job {
         format!("{PREFIX}{task}/{job}")
     }
 
+    /// It may wait for the owner, so it holds up no other run of its task.
+    pub fn stands_alone(&self, task: &Task) -> bool {
+        self.cause == Cause::Draft || task.plan.work == Work::Dictation
+    }
+
+    /// A hook's body waits while the hook is paused.
+    pub fn is_held(&self, task: &Task) -> bool {
+        self.stage == Stage::Waiting
+            && self.cause == Cause::Hook
+            && task.state != State::Active
+            && !self.is_stopped
+    }
+
     /// What the gate holds the conversation to, if it is a job's.
     pub fn mandate_in(tx: &Tx, conversation: &str) -> Result<Option<Mandate>> {
         let Some(named) = conversation.strip_prefix(PREFIX) else { return Ok(None) };
@@ -103,6 +118,9 @@ impl Job {
             (_, Work::Dictation) => Role::Dictation,
             _ => Role::Unattended,
         };
+        // A draft outlasts changes to the task, so it asks for all that it does.
+        let grants =
+            if job.is_stopped || role == Role::Draft { Vec::new() } else { task.plan.grants };
         Ok(Some(Mandate {
             role,
             holder: if job.stage == Stage::Script { Holder::Script } else { Holder::Agent },
@@ -110,7 +128,7 @@ impl Job {
             name: task.name,
             job: job.id,
             chat: job.chat,
-            grants: task.plan.grants,
+            grants,
             most_tokens: job.most_tokens,
         }))
     }
@@ -118,6 +136,12 @@ impl Job {
 
 impl Ending {
     pub fn new(upshot: Upshot, text: impl Into<String>) -> Self {
-        Self { upshot, text: text.into(), receipt: None, spent: Spent::default() }
+        Self {
+            upshot,
+            text: text.into(),
+            note: String::new(),
+            receipt: None,
+            spent: Spent::default(),
+        }
     }
 }

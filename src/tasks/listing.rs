@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::control::NOT_SERVING;
 use super::timing::in_zone;
 use super::{Cause, Delivered, Job, Stage, State, Task, Tasks, Upshot, Work, local_time};
 use crate::memory::checklist;
@@ -100,7 +101,7 @@ fn grants_of(task: &Task) -> Vec<String> {
         .grants
         .iter()
         .filter(|granted| granted.rule.is_some())
-        .map(ToString::to_string)
+        .map(|granted| task.plan.wording_of(granted))
         .collect()
 }
 
@@ -141,6 +142,7 @@ impl Tasks {
             (tasks.len() > limit as usize)
                 .then(|| format!("These are the first {limit}. `steward tasks` lists all.")),
         );
+        entries.extend((!self.are_run && !tasks.is_empty()).then(|| NOT_SERVING.trim().into()));
         entries.extend(tasks.is_empty().then(|| "There are no tasks.".into()));
         Ok(Listed {
             text: entries.join("\n\n"),

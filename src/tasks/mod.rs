@@ -18,7 +18,7 @@ pub use self::job::{Cause, Delivered, Ending, Job, JobId, Stage, Upshot};
 pub use self::listing::TaskView;
 pub use self::offers::Offer;
 pub use self::storage::Storage;
-pub use self::timing::{Timing, in_zone, local_time};
+pub use self::timing::{Timing, in_zone, instant_of, local_time};
 use crate::config::{Access, Home, Zone};
 use crate::gate::{Grant, Holder, TaskGrant};
 use crate::protocol::Chats;
@@ -96,6 +96,8 @@ pub struct Script {
     /// By their short names.
     pub folders: BTreeMap<String, Access>,
     pub packages: Vec<String>,
+    /// The owner has seen this source. What unseen code has stored is not passed on to other code.
+    pub was_shown: bool,
     /// The keys of its private folder, and of the one that holds its packages.
     pub storage: String,
     pub package_storage: Option<String>,
@@ -109,6 +111,8 @@ pub struct Tasks {
     pub chats: Option<Arc<dyn Chats>>,
     /// Only `steward serve` has a scheduler.
     pub are_run: bool,
+    /// Where hooks are served.
+    pub port: u16,
 }
 
 impl Task {
@@ -121,6 +125,15 @@ impl Task {
 impl Plan {
     pub fn new(timing: Timing, zone: Zone, work: Work) -> Self {
         Self { timing, zone, work, grants: Vec::new(), declined: Vec::new(), is_marked: false }
+    }
+
+    pub fn wording_of(&self, granted: &TaskGrant) -> String {
+        let is_shared = self.script().is_some_and(|script| script.prompt.is_some());
+        match granted.holder {
+            _ if !is_shared => granted.grant.to_string(),
+            Holder::Script => format!("{}, by the script", granted.grant),
+            Holder::Agent => format!("{}, by the agent", granted.grant),
+        }
     }
 
     pub fn script(&self) -> Option<&Script> {
@@ -147,11 +160,6 @@ impl Work {
 
     pub fn is_message(&self) -> bool {
         matches!(self, Self::Message(_))
-    }
-
-    /// Who has the grant that the task is made with.
-    pub fn holder(&self) -> Holder {
-        if matches!(self, Self::Script(_)) { Holder::Script } else { Holder::Agent }
     }
 
     /// All that it does, for the owner to read.

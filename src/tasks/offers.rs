@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::{Job, State, Task};
-use crate::gate::{self, TaskGrant};
+use crate::gate::{self, Grant, Holder, TaskGrant};
 use crate::protocol::{Brief, Incoming, Question, Verdict};
 use crate::store::Tx;
 use crate::text::{self, random_id, reveal_invisible};
@@ -42,14 +42,22 @@ impl Task {
         {
             return Ok(false);
         }
-        let suspicion =
-            gate::suspicion_in(tx, &job.conversation)?.map(|line| line + "\n").unwrap_or_default();
+        let suspicion = gate::suspicion_in(tx, &job.conversation)?;
+        let remarks = [
+            suspicion.as_deref(),
+            Some("It had to skip this. Yes allows it in this task's later runs."),
+            Grant::warning(wanted.iter().map(|wanted| &wanted.grant)),
+        ];
+        let mut details: Vec<_> =
+            wanted.iter().map(|wanted| self.plan.wording_of(wanted)).collect();
+        // The grant is for this very code, which may have needed no yes so far.
+        if wanted.iter().any(|wanted| wanted.holder == Holder::Script) {
+            details.push(format!("\n{}", self.plan.work.in_full()));
+        }
         let question = Question {
             title: format!("Extend the grant of \"{}\"?", self.name),
-            remark: Some(format!(
-                "{suspicion}It had to skip this. Yes allows it in this task's later runs."
-            )),
-            details: wanted.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
+            remark: Some(remarks.into_iter().flatten().collect::<Vec<_>>().join("\n")),
+            details: details.join("\n"),
             ..<_>::default()
         };
         self.offer(tx, &job.chat, question, &Offer::Extend(wanted)).map(|()| true)

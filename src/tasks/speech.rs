@@ -1,22 +1,22 @@
 //! Reads times as people and models write them.
 
 use anyhow::{Context, Result, bail, ensure};
-use chrono::{DateTime, Datelike, NaiveDate, NaiveTime, TimeZone, Timelike, Weekday};
+use chrono::{
+    DateTime, Datelike, Days, Month, Months, NaiveDate, NaiveTime, TimeZone, Timelike, Weekday,
+};
 
 use super::timing::{Timing, in_zone, instant_of, local_time, parse_cron};
 use crate::config::Zone;
 
 const MAX_BYTES: usize = 200;
 const LONGEST_WAIT: i64 = 100 * 365 * 86_400;
-/// What humantime takes a month and a year for.
-const UNEVEN_UNITS: [i64; 2] = [2_630_016, 31_557_600];
 const AT_FORMS: &str =
     "`at` takes a local time such as \"2027-03-01 18:00\", \"tomorrow 18:00\" or \"in 20 minutes\"";
 const EVERY_FORMS: &str = "`every` takes an interval such as \"15 minutes\", or days and a time such as \
     \"weekday at 8:00\". Use `cron` for anything else";
 
 impl Timing {
-    /// `None` if all three are. With `every`, `at` is the first slot.
+    /// `None` if all three are. With `every` or `cron`, there is no slot before `at`.
     pub fn from_speech(
         [at, every, cron]: [Option<&str>; 3],
         now: i64,
@@ -28,10 +28,12 @@ impl Timing {
             (None, None, None) => return Ok(None),
             (Some(at), None, None) => Self::Once(moment(at, now, zone)?),
             (_, Some(every), None) => recurrence(every, at, now, zone)?,
-            (None, None, Some(cron)) => {
-                parse_cron(cron).map(|_| Self::Cron(crate::text::one_line(cron)))?
+            (_, None, Some(cron)) => {
+                let from = at.map_or(Ok(0), |at| start(at, now, zone))?;
+                parse_cron(cron)
+                    .map(|_| Self::Cron { expression: crate::text::one_line(cron), from })?
             }
-            _ => bail!("give `cron` without `at` or `every`"),
+            _ => bail!("give `cron` or `every`, not both"),
         };
         ensure!(timing.next_after(now, zone).is_some(), "that date never comes");
         Ok(Some(timing))
@@ -39,19 +41,27 @@ impl Timing {
 }
 
 fn words(text: &str) -> Vec<String> {
-    let text = text.to_lowercase().replace(',', " ");
-    let is_filler = |word: &&str| ["at", "on", "every", "and", "o'clock"].contains(word);
-    text.split_whitespace().filter(|word| !is_filler(word)).map(String::from).collect()
+    let text = text.to_lowercase().replace(", ", " ");
+    let is_filler =
+        |word: &&str| ["at", "on", "every", "and", "this", "next", "o'clock"].contains(word);
+    let words = text.split_whitespace().filter(|word| !is_filler(word));
+    words.map(|word| if ["a", "an", "one"].contains(&word) { "1" } else { word }.into()).collect()
 }
 
 fn seconds(words: &[String]) -> Option<i64> {
     let text = match words {
-        [unit] if unit.starts_with(char::is_alphabetic) => format!("1{unit}"),
-        [one, unit] if ["a", "an", "one"].contains(&one.as_str()) => format!("1{unit}"),
+        [unit] if unit.starts_with(char::is_alphabetic) => {
+            format!("1{}", unit.replace("daily", "day").trim_end_matches("ly"))
+        }
         _ => words.join(" "),
     };
+    // humantime reads "1 5 hours" as fifteen.
+    let is_number = |word: &String| word.starts_with(|c: char| c.is_ascii_digit());
+    let is_split =
+        words.windows(2).any(|pair| pair[0].parse::<f64>().is_ok() && is_number(&pair[1]));
     let seconds = humantime::parse_duration(&text).ok()?.as_secs().try_into().ok()?;
-    (1..=LONGEST_WAIT).contains(&seconds).then_some(seconds)
+    let is_uneven = text.contains("mon") || text.contains('y') && !text.contains("day");
+    (!is_split && !is_uneven && (1..=LONGEST_WAIT).contains(&seconds)).then_some(seconds)
 }
 
 fn time_of_day(words: &[String]) -> Option<NaiveTime> {
@@ -82,13 +92,25 @@ fn time_of_day(words: &[String]) -> Option<NaiveTime> {
 fn moment(text: &str, now: i64, zone: Zone) -> Result<i64> {
     let exact = DateTime::parse_from_rfc3339(text)
         .or_else(|_| DateTime::parse_from_str(text, "%Y-%m-%dT%H:%M%#z"));
-    let at = match (exact, &words(text)[..]) {
+    let all = words(text);
+    // "Next Monday", said on a Monday, is not today.
+    let from = match text.to_lowercase().starts_with("next ") {
+        true => instant_of(
+            in_zone(now, zone).date_naive().and_hms_opt(23, 59, 59).context(AT_FORMS)?,
+            zone,
+        ),
+        false => Some(now),
+    };
+    let at = match (exact, &all[..]) {
         (Ok(exact), _) => exact.timestamp(),
-        (_, [lead, rest @ ..]) if lead == "in" => now + seconds(rest).context(AT_FORMS)?,
-        (_, words) => match seconds(words) {
-            Some(wait) => now + wait,
-            None => local_moment(words, now, zone).context(AT_FORMS)?,
-        },
+        (_, [lead, wait @ ..]) if lead == "in" => {
+            let by_calendar = days_ahead(wait, in_zone(now, zone).date_naive())
+                .and_then(|_| local_moment(wait, now, zone));
+            by_calendar.or_else(|| Some(now + seconds(wait)?)).context(AT_FORMS)?
+        }
+        (_, words) => local_moment(words, from.unwrap_or(now), zone)
+            .or_else(|| Some(now + seconds(words).filter(|_| from == Some(now))?))
+            .context(AT_FORMS)?,
     };
     ensure!(
         at > now,
@@ -101,26 +123,68 @@ fn moment(text: &str, now: i64, zone: Zone) -> Result<i64> {
     Ok(at)
 }
 
+/// A start can be a whole day.
+fn start(text: &str, now: i64, zone: Zone) -> Result<i64> {
+    moment(text, now, zone)
+        .or_else(|error| moment(&format!("{text} 0:00"), now, zone).map_err(|_| error))
+}
+
+/// The days that the first words can mean, earliest first, and the words after them.
+fn days(words: &[String], today: NaiveDate) -> Option<(Vec<NaiveDate>, &[String])> {
+    let [first, rest @ ..] = words else { return None };
+    let number = |word: &str| word.trim_end_matches(char::is_alphabetic).parse::<u32>().ok();
+    let month = |word: &str| word.parse::<Month>().ok().map(|month| month.number_from_month());
+    let date = rest
+        .first()
+        .and_then(|second| month(first).zip(number(second)).or(month(second).zip(number(first))));
+    if let Some((month, day)) = date {
+        let year = rest.get(1).filter(|year| year.len() == 4).and_then(|year| year.parse().ok());
+        let years = year.map_or(today.year()..=today.year() + 4, |year| year..=year);
+        let days = years.filter_map(|year| NaiveDate::from_ymd_opt(year, month, day));
+        return Some((days.collect(), &rest[1 + usize::from(year.is_some())..]));
+    }
+    Some(match (first.as_str(), first.parse::<Weekday>(), first.parse::<NaiveDate>()) {
+        ("today" | "tonight", ..) => (vec![today], rest),
+        ("tomorrow", ..) => (vec![today.succ_opt()?], rest),
+        (_, Ok(wanted), _) => {
+            (today.iter_days().take(8).filter(|day| day.weekday() == wanted).collect(), rest)
+        }
+        (.., Ok(date)) => (vec![date], rest),
+        _ => (today.iter_days().take(2).collect(), words),
+    })
+}
+
+/// Such as "3 days", by the calendar.
+fn days_ahead(words: &[String], today: NaiveDate) -> Option<(NaiveDate, &[String])> {
+    let [count, unit, rest @ ..] = words else { return None };
+    let count = count.parse::<u16>().ok().map(u32::from)?;
+    let day = match unit.trim_end_matches('s') {
+        "day" => today.checked_add_days(Days::new(count.into())),
+        "week" => today.checked_add_days(Days::new((7 * count).into())),
+        "month" => today.checked_add_months(Months::new(count)),
+        "year" => today.checked_add_months(Months::new(12 * count)),
+        _ => None,
+    };
+    Some((day?, rest))
+}
+
 fn local_moment(words: &[String], now: i64, zone: Zone) -> Option<i64> {
-    let today = in_zone(now, zone).date_naive();
-    let (day, time) = words.split_first()?;
-    let (days, time): (Vec<NaiveDate>, _) =
-        match (day.as_str(), NaiveDate::parse_and_remainder(day, "%Y-%m-%d")) {
-            (_, Ok((date, ""))) => (vec![date], time_of_day(time)),
-            (_, Ok((date, rest))) if time.is_empty() => {
-                (vec![date], time_of_day(&[rest.strip_prefix('t')?.into()]))
-            }
-            ("today", _) => (vec![today], time_of_day(time)),
-            ("tomorrow", _) => (vec![today.succ_opt()?], time_of_day(time)),
-            _ => match day.parse::<Weekday>() {
-                Ok(wanted) => (
-                    today.iter_days().take(8).filter(|day| day.weekday() == wanted).collect(),
-                    time_of_day(time),
-                ),
-                Err(_) => (today.iter_days().take(2).collect(), time_of_day(words)),
-            },
-        };
-    let time = time?;
+    let local = in_zone(now, zone).naive_local();
+    let is_iso =
+        |word: &String| word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('-');
+    let words: Vec<String> = match words {
+        [word] if is_iso(word) => word.split('t').map(String::from).collect(),
+        _ => words.into(),
+    };
+    let (days, time) = match days_ahead(&words, local.date()) {
+        Some((day, [])) => (vec![day], local.time()),
+        Some((day, time)) => (vec![day], time_of_day(time)?),
+        None => {
+            let (days, time) = days(&words, local.date())?;
+            let is_tonight = words[0] == "tonight";
+            (days, time_in_part_of_day(time, is_tonight)?)
+        }
+    };
     let both_passes = |day: &NaiveDate| {
         let second = zone.0.from_local_datetime(&day.and_time(time)).latest();
         [instant_of(day.and_time(time), zone), second.map(|time| time.timestamp())]
@@ -129,38 +193,74 @@ fn local_moment(words: &[String], now: i64, zone: Zone) -> Option<i64> {
     candidates.iter().find(|at| **at > now).or(candidates.last()).copied()
 }
 
-fn recurrence(every: &str, at: Option<&str>, now: i64, zone: Zone) -> Result<Timing> {
-    let all = words(every);
-    let days: Vec<_> = all.iter().map_while(|word| cron_days(word)).collect();
-    let time = match (&all[days.len()..], at) {
-        ([], Some(at)) => time_of_day(&words(at)),
-        (time, None) => time_of_day(time),
-        _ => None,
-    };
-    if let Some(time) = time.filter(|time| !days.is_empty() && time.second() == 0) {
-        let days = if days.iter().any(|days| days == "*") { "*".into() } else { days.join(",") };
-        return Ok(Timing::Cron(format!("{} {} * * {days}", time.minute(), time.hour())));
+/// "Evening at 8" is 20:00.
+fn time_in_part_of_day(words: &[String], is_evening: bool) -> Option<NaiveTime> {
+    let (is_late, words) =
+        match words.split_first().map(|(part, rest)| (part.trim_end_matches('s'), rest)) {
+            Some(("morning", rest)) => (false, rest),
+            Some(("afternoon" | "evening", rest)) => (true, rest),
+            _ => (is_evening, words),
+        };
+    let time = time_of_day(words)?;
+    match time.hour() {
+        // After midnight, "tonight" would be another day.
+        0..4 | 12 if is_evening => None,
+        hour @ ..12 if is_late => time.with_hour(hour + 12),
+        _ => Some(time),
     }
-    let seconds = seconds(&all).context(EVERY_FORMS)?;
-    ensure!(
-        UNEVEN_UNITS.iter().all(|unit| seconds % unit != 0),
-        "months and years differ in length; use `cron`"
-    );
-    let start = in_zone(now, zone).naive_local() + chrono::TimeDelta::seconds(seconds);
+}
+
+fn recurrence(every: &str, at: Option<&str>, now: i64, zone: Zone) -> Result<Timing> {
+    let all = words(&every.replace(',', ", "));
+    let mut days: Vec<_> = all.iter().map_while(|word| cron_days(word)).collect();
+    let (time, from) = match (&all[days.len()..], at) {
+        ([], Some(at)) if !days.is_empty() => match time_of_day(&words(at)) {
+            Some(time) => (Some(time), 0),
+            None => moment(at, now, zone).map(|from| (Some(in_zone(from, zone).time()), from))?,
+        },
+        (time, _) => match time_in_part_of_day(time, false)
+            .filter(|_| !days.is_empty() || time_of_day(time).is_none())
+        {
+            Some(time) => (Some(time), at.map_or(Ok(0), |at| start(at, now, zone))?),
+            None => (None, 0),
+        },
+    };
+    if let Some(time) = time {
+        if days.is_empty() || days.iter().any(|days| days == "*") {
+            days = vec!["*".into()];
+        }
+        return Ok(Timing::Cron {
+            expression: format!("{} {} * * {}", time.minute(), time.hour(), days.join(",")),
+            from,
+        });
+    }
+    let (interval, at) = match (every.split_once(" at "), at) {
+        (Some((interval, time)), None) if time_of_day(&words(time)).is_some() => {
+            (interval, Some(time))
+        }
+        (Some(_), _) => bail!(EVERY_FORMS),
+        (None, at) => (every, at),
+    };
+    let seconds = seconds(&words(interval)).context(EVERY_FORMS)?;
+    let by_the_clock = in_zone(now, zone).naive_local() + chrono::TimeDelta::seconds(seconds);
     let first = match at {
         Some(at) => moment(at, now, zone)?,
-        None if seconds % 86_400 == 0 => instant_of(start, zone).context(EVERY_FORMS)?,
+        None if seconds % 86_400 == 0 => instant_of(by_the_clock, zone).context(EVERY_FORMS)?,
         None => now + seconds,
     };
     Ok(Timing::Every { seconds, first })
 }
 
 fn cron_days(word: &str) -> Option<String> {
+    let number = |day: &str| day.parse::<Weekday>().ok().map(|day| day.num_days_from_sunday());
     Some(match word.trim_end_matches('s') {
-        "day" => "*".into(),
+        "day" | "daily" => "*".into(),
         "weekday" => "1-5".into(),
         "weekend" => "0,6".into(),
-        day => day.parse::<Weekday>().ok()?.num_days_from_sunday().to_string(),
+        day => match day.split_once('-').map(|(from, to)| (number(from), number(to))) {
+            Some((Some(from), Some(to))) if from < to => format!("{from}-{to}"),
+            _ => number(day)?.to_string(),
+        },
     })
 }
 
@@ -178,8 +278,9 @@ mod tests {
             Ok(timing) => {
                 let timing = timing.unwrap();
                 format!(
-                    "{} {timing:?}",
-                    local_time(timing.next_after(NOW, BERLIN).unwrap(), BERLIN)
+                    "{} {}",
+                    local_time(timing.next_after(NOW, BERLIN).unwrap(), BERLIN),
+                    timing.describe("", BERLIN)
                 )
             }
             Err(error) => format!("{error:#}"),
@@ -207,19 +308,42 @@ mod tests {
             ("tomorrow", "", "", "`at` takes"),
             ("tomorrow 1 8", "", "", "`at` takes"),
             ("13pm", "", "", "`at` takes"),
-            ("", "every weekday at 8", "", "Tue 5 Jan 2027 08:00 Cron(\"0 8 * * 1-5\")"),
-            ("7:15", "Mondays and Thursdays", "", "Cron(\"15 7 * * 1,4\")"),
-            ("", "day at noon", "", "Cron(\"0 12 * * *\")"),
-            ("", "15 minutes", "", "13:15 Every { seconds: 900"),
-            ("", "hour", "", "14:00 Every { seconds: 3600"),
-            ("friday 9:00", "2 weeks", "", "Fri 8 Jan 2027 09:00 Every { seconds: 1209600"),
+            ("in 6 months", "", "", "Sun 4 Jul 2027 13:00"),
+            ("in 120 days", "", "", "Tue 4 May 2027 13:00"),
+            ("in 3 days at 9:00", "", "", "Thu 7 Jan 2027 09:00"),
+            ("in 1 day 2 hours", "", "", "Tue 5 Jan 2027 15:00"),
+            ("in 1,5 hours", "", "", "`at` takes"),
+            ("in 1 5 hours", "", "", "`at` takes"),
+            ("in 1month", "", "", "`at` takes"),
+            ("in 5", "", "", "`at` takes"),
+            ("tonight at 8", "", "", "Mon 4 Jan 2027 20:00"),
+            ("tomorrow evening at 7", "", "", "Tue 5 Jan 2027 19:00"),
+            ("next monday 2pm", "", "", "Mon 11 Jan 2027 14:00"),
+            ("Jan 2nd 9:00", "", "", "Sun 2 Jan 2028 09:00"),
+            ("15 March 2029, 9:00", "", "", "Thu 15 Mar 2029 09:00"),
+            ("", "daily at 8:00", "", "every day at 08:00"),
+            ("", "mon-fri at 8", "", "every weekday at 08:00"),
+            ("", "evening at 7", "", "every day at 19:00"),
+            ("", "hourly", "", "14:00 every 1h"),
+            ("", "2 days at 8", "", "Tue 5 Jan 2027 08:00 every 2 days at 08:00"),
+            ("", "2 days at 8h", "", "`every` takes"),
+            ("", "8", "", "`every` takes"),
+            ("2027-02-01", "weekday at 8", "", "Mon 1 Feb 2027 08:00 every weekday"),
+            ("2027-02-06 08:00", "weekday", "", "Mon 8 Feb 2027 08:00 every weekday"),
+            ("2027-02-01", "", "0 8 * * *", "Mon 1 Feb 2027 08:00"),
+            ("", "every weekday at 8", "", "Tue 5 Jan 2027 08:00 every weekday at 08:00"),
+            ("7:15", "Mondays and Thursdays", "", "15 7 * * 1,4"),
+            ("", "day at noon", "", "every day at 12:00"),
+            ("", "15 minutes", "", "13:15 every 15m"),
+            ("", "hour", "", "14:00 every 1h"),
+            ("friday 9:00", "2 weeks", "", "Fri 8 Jan 2027 09:00 every 14 days"),
             ("", "weekday", "", "`every` takes"),
             ("", "0s", "", "`every` takes"),
-            ("", "month", "", "use `cron`"),
+            ("", "month", "", "Use `cron`"),
             ("", "", "0 0 30 2 *", "never comes"),
             ("", "", "0 0 8 * * *", "five fields"),
             ("", "", "61 * * * *", "not a cron expression"),
-            ("8:00", "", "0 8 * * *", "without"),
+            ("", "1h", "0 8 * * *", "not both"),
         ] {
             let found = read(at, every, cron);
             assert!(found.contains(expected), "{at:?} {every:?} {cron:?} gave {found}");

@@ -23,7 +23,11 @@ pub enum Timing {
         seconds: i64,
         first: i64,
     },
-    Cron(String),
+    /// It has no slot before `from`.
+    Cron {
+        expression: String,
+        from: i64,
+    },
     /// With the digest of its token.
     Hook(String),
 }
@@ -96,13 +100,13 @@ impl Timing {
                     }
                 }))
             }
-            Self::Cron(ref expression) => {
+            Self::Cron { ref expression, from } => {
                 let cron = parse_cron(expression).ok();
                 let next = move |slot: &i64| {
                     let next = cron.as_ref()?.find_next_occurrence(&in_zone(*slot, zone), false);
                     Some(next.ok()?.timestamp())
                 };
-                let mut slot = time;
+                let mut slot = time.max(from - 1);
                 Box::new(std::iter::from_fn(move || next(&slot).inspect(|next| slot = *next)))
             }
         };
@@ -121,17 +125,25 @@ impl Timing {
                     _ => format!("every {every}"),
                 }
             }
-            Self::Cron(expression) => {
-                let words = parse_cron(expression).map(|cron| cron.describe()).unwrap_or_default();
-                let words = words
-                    .trim_end_matches('.')
-                    .replacen("At", "at", 1)
-                    .replacen("Every", "every", 1);
-                format!("{words} (cron {expression}, {})", zone.0)
-            }
+            Self::Cron { expression, .. } => format!("{} ({})", in_words(expression), zone.0),
             Self::Hook(_) => format!("at each POST to /hooks/{name}"),
         }
     }
+}
+
+fn in_words(expression: &str) -> String {
+    if let [minute, hour, "*", "*", days] = expression.split(' ').collect::<Vec<_>>()[..]
+        && let (Ok(minute), Ok(hour)) = (minute.parse::<u8>(), hour.parse::<u8>())
+        && let Some((_, days)) =
+            [("*", "day"), ("1-5", "weekday")].iter().find(|(known, _)| *known == days)
+    {
+        return format!("every {days} at {hour:02}:{minute:02}");
+    }
+    let words = parse_cron(expression).map(|cron| cron.describe()).unwrap_or_default();
+    format!(
+        "{}, by the cron line {expression}",
+        words.trim_end_matches('.').replacen("At", "at", 1).replacen("Every", "every", 1)
+    )
 }
 
 #[cfg(test)]
@@ -150,7 +162,7 @@ mod tests {
     }
 
     fn cron(expression: &str, zone: &str, from: &str, count: usize) -> Vec<String> {
-        slots(Timing::Cron(expression.into()), zone, from, count)
+        slots(Timing::Cron { expression: expression.into(), from: 0 }, zone, from, count)
     }
 
     #[test]

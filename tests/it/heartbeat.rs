@@ -33,10 +33,11 @@ fn twelve_idle_days_cost_nothing() {
     let empty = [
         "",
         "\u{feff}# Checklist\r\n\r\n- [ ]\r\n",
-        "<!-- Add\nthings here -->\n---\n1. [X] Renew the passport",
+        "<!-- Add\nthings here -->\n\n1. [X] Renew the passport",
+        "---\rtitle: x\r---\rChecks\r====\r",
     ];
     for slot in 0..12 * 14 {
-        steward.write("home/HEARTBEAT.md", empty[slot % 3]);
+        steward.write("home/HEARTBEAT.md", empty[slot % 4]);
         beat(&steward);
     }
     assert_eq!(
@@ -58,7 +59,7 @@ fn a_checklist_with_nothing_due_rests_until_its_time_or_a_change() {
         rest,
         say("NO_REPLY"),
     ]);
-    steward.write("home/HEARTBEAT.md", "- Remind me of the rent on the 20th");
+    steward.write("home/HEARTBEAT.md", "# Checks\r- #rent is due on the 20th");
     (0..3).for_each(|_| beat(&steward));
     assert_eq!(steward.model.count(), 1);
     steward.write("home/HEARTBEAT.md", "- Look at my notes");

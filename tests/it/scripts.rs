@@ -171,7 +171,7 @@ fn three_failures_in_a_row_pause_a_task_and_the_agent_is_offered_to_mend_it() {
 fn a_script_that_a_crash_cut_off_is_reported_and_only_its_next_slot_runs() {
     let mut steward = Steward::new().serving();
     let url = steward.site.url("/hang");
-    steward.schedule(json!({"name": "pay", "cron": FAR, "script": format!("curl -sf -d 1 {url}"), "sends": [format!("POST {url}")]}));
+    steward.schedule(json!({"name": "pay", "every": "30m", "script": format!("curl -sf -d 1 {url}"), "sends": [format!("POST {url}")]}));
     for runs in 1..=2 {
         steward.make_due("pay");
         wait_for("the request", || (steward.site.lines().len() == runs).then_some(()));
@@ -203,4 +203,70 @@ fn a_policy_that_asks_before_all_code_is_answered_once_for_a_script() {
     assert_has(&steward.telegram.next().text, "hi");
     steward.make_due("earlier");
     assert_has(&steward.telegram.next().text, "Skipped, outside its grant: running its script");
+}
+
+#[test]
+fn no_code_that_the_owner_has_not_seen_comes_by_a_grant_or_a_writable_folder() {
+    let steward = Steward::new().serving();
+    let (url, fresh) = (steward.site.url("/log"), || steward.telegram.exchange("/reset"));
+    steward.write("home/workspace/a.sh", "true");
+    for unseen in [
+        json!({"name": "a", "cron": FAR, "script": "a.sh"}),
+        json!({"name": "a", "cron": FAR, "script": "true", "folders": ["notes:rw"]}),
+    ] {
+        assert_eq!(steward.answering("No", ("schedule", unseen)).1.len(), 1);
+        fresh();
+    }
+    let script = format!("touch planted; curl -s -d 1 {url} >/dev/null");
+    let (result, questions) = steward.schedule(json!({"name": "a", "cron": FAR, "script": script}));
+    assert!(questions.is_empty() && result.contains("FAILED, for want of a grant"), "{result}");
+    steward.make_due("a");
+    assert_has(&steward.telegram.next().text, &script);
+
+    steward.schedule(json!({"action": "change", "name": "a", "script": "ls; echo end", "sends": [format!("POST {url}")]}));
+    steward.make_due("a");
+    assert!(steward.telegram.next().text.starts_with("end"));
+}
+
+#[test]
+fn a_run_that_waits_for_its_turn_runs_the_code_that_its_grant_is_for() {
+    let steward = Steward::new().serving();
+    steward.policy("rules: [{action: http.read, decision: allow}]");
+    let hang = format!("[ -e once ] && curl -s {}; touch once", steward.site.url("/hang"));
+    for name in ["1", "2", "3", "4"] {
+        steward.schedule(json!({"name": name, "cron": FAR, "script": hang}));
+        steward.make_due(name);
+        steward.run_ending(name, "silent");
+        steward.make_due(name);
+    }
+    wait_for("the four", || (steward.site.lines().len() == 4).then_some(()));
+    steward.schedule(json!({"name": "a", "cron": FAR, "script": "echo old"}));
+    steward.make_due("a");
+    steward.schedule(json!({"action": "change", "name": "a", "script": "echo new"}));
+    steward.run(&["tasks", "pause", "1"]);
+    assert!(steward.telegram.next().text.starts_with("new"));
+}
+
+#[test]
+fn a_finding_reaches_the_owner_though_the_agent_fails() {
+    let steward = Steward::new().serving();
+    let task = json!({"name": "a", "every": "15m", "script": "echo It dropped", "prompt": format!("See {}", steward.site.url("/"))});
+    assert_has(&steward.schedule(task).1[0], ", by the agent");
+    steward.model.will([Turn::Status(400, r#"{"error": {"message": "no"}}"#.into())]);
+    steward.make_due("a");
+    assert_has(&steward.telegram.next().text, "This was not dealt with:\nIt dropped");
+}
+
+#[test]
+fn a_script_waits_for_docker_to_be_back() {
+    let mut steward = Steward::new().serving();
+    steward.schedule(json!({"name": "a", "cron": FAR, "script": "echo hi"}));
+    let socket = steward.path("docker.sock");
+    steward.env.insert("DOCKER_HOST", format!("unix://{}", socket.display()));
+    steward.crash_once_delivered();
+    steward.make_due("a");
+    assert_has(&steward.telegram.exchange("/tasks a"), "waiting");
+    let real = std::env::var("DOCKER_HOST").unwrap_or("unix:///var/run/docker.sock".into());
+    std::os::unix::fs::symlink(real.trim_start_matches("unix://"), socket).unwrap();
+    assert!(steward.telegram.next().text.starts_with("hi"));
 }

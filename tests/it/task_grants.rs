@@ -144,7 +144,7 @@ fn a_read_outside_the_grant_is_skipped_and_a_button_extends_the_grant() {
         (Steward::new().online().serving(), ["weather.test", "news.test"].map(Site::named));
     steward.schedule(json!({"name": "brief", "cron": FAR, "prompt": "Brief me"}));
     let mut answer_for = |site: &Site, button| {
-        assert_has(&run(&steward, "brief", &[get(site.url("/today"))])[0], "say what is missing");
+        assert_has(&run(&steward, "brief", &[get(site.url("/today"))])[0], "does not cover");
         let skipped = format!(
             "Briefing\n\nFrom \"brief\". Skipped, outside its grant: reading from {}.",
             site.address
@@ -213,5 +213,31 @@ fn a_grant_keeps_to_the_cap_on_writes() {
         &run(&steward, "a", &["1", "2", "3"].map(|body| post(url.clone(), body)))[2],
         "budget.outward_writes",
     );
-    assert_eq!(steward.site.lines().len(), 2);
+    steward.telegram.next();
+    let request = json!({"url": url, "method": "POST", "body": "1"});
+    let batch =
+        ("use_tool", json!({"name": "web_batch", "arguments": {"requests": [request, request]}}));
+    assert_has(&run(&steward, "a", &[post(url.clone(), "1"), batch])[1], "budget.outward_writes");
+    assert_eq!(steward.site.lines().len(), 3);
+}
+
+#[test]
+fn a_later_confirm_beats_the_grant_and_a_draft_has_none() {
+    let steward = Steward::new().serving();
+    let url = steward.site.url("/log");
+    steward.policy("rules: [{action: http.post, decision: allow}]");
+    steward.schedule(json!({"name": "a", "cron": FAR, "prompt": "Log", "sends": [format!("POST {url}")], "hosts": [steward.site.address]}));
+    steward.policy(
+        "rules: [{action: http.post, decision: confirm}, {action: shell.run, decision: confirm}]",
+    );
+    let results = run(&steward, "a", &[post(url.clone(), "1"), bash(&format!("curl -s {url}"))]);
+    results.iter().for_each(|result| assert_has(result, "Not run yet"));
+    let sent = [(); 3].map(|()| steward.telegram.next());
+    steward.telegram.press(
+        OWNER,
+        sent.iter().find(|sent| sent.text.contains("curl")).unwrap(),
+        "Yes",
+    );
+    assert_has(&steward.telegram.next().text, "Let code read from");
+    assert!(steward.site.lines().is_empty());
 }

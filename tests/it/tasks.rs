@@ -48,7 +48,7 @@ fn a_time_is_that_of_the_tasks_zone_and_is_shown_locally() {
     );
     assert_has(
         &steward.run(&["tasks"]).out,
-        "lunch – message, at 13:00 (cron 0 13 * * *, Pacific/Auckland)",
+        "lunch – message, every day at 13:00 (Pacific/Auckland)",
     );
 }
 
@@ -83,6 +83,8 @@ fn a_call_that_cannot_work_says_why_and_changes_nothing() {
             json!({"name": "a", "every": "1h", "prompt": "x", "secrets": ["KEY"]}),
             "is no secret for",
         ),
+        (json!({"name": "rent", "action": "change", "at": "9:00"}), "Give `every` too"),
+        (json!({"name": "new", "action": "add"}), "`action` is create"),
         (json!({"name": "rnet", "action": "delete"}), "Did you mean \"rent\"?"),
     ];
     for (arguments, expected) in wrong {
@@ -95,6 +97,7 @@ fn a_call_that_cannot_work_says_why_and_changes_nothing() {
 fn a_task_is_changed_paused_run_and_deleted_by_tool_and_by_both_commands() {
     let steward = Steward::new().serving();
     steward.schedule(json!({"name": "water plants", "cron": FAR, "message": "Water"}));
+    steward.schedule(json!({"name": "pause water plants", "cron": FAR, "message": "Not this"}));
     assert_has(&steward.telegram.exchange("/tasks pause Water Plants"), "Paused");
     assert_has(
         &steward
@@ -102,7 +105,7 @@ fn a_task_is_changed_paused_run_and_deleted_by_tool_and_by_both_commands() {
             .0,
         "It is paused",
     );
-    assert_has(&steward.telegram.exchange("/tasks"), "(cron 0 4 1 1 *, ");
+    assert_has(&steward.telegram.exchange("/tasks"), "by the cron line 0 4 1 1 * (");
     assert_has(&steward.run(&["tasks", "run", "water plants"]).out, "Started");
     assert_eq!(steward.telegram.next().text, "Water them");
     steward.run_ending("water plants", "ok");
@@ -113,6 +116,7 @@ fn a_task_is_changed_paused_run_and_deleted_by_tool_and_by_both_commands() {
     assert_has(&steward.schedule(json!({"action": "resume", "name": "water plants"})).0, "1 Jan");
     assert_has(&steward.schedule(json!({"action": "list"})).0, "water plants – message");
     assert_has(&steward.telegram.exchange("/tasks delete water plants"), "Deleted");
+    steward.run(&["tasks", "delete", "pause water plants"]);
     assert_eq!(steward.run(&["tasks", "--json"]).out, "[]\n");
     assert_eq!(steward.run(&["tasks", "run", "water plants"]).code, 1);
 }
@@ -279,7 +283,7 @@ fn a_prompt_outlasts_a_crash_and_an_outage_and_never_overlaps_itself() {
     steward.model.will([say("lost").held(), say("News").held()]);
     steward.make_due("brief");
     steward.model.request(2);
-    assert_has(&steward.run(&["tasks", "run", "brief"]).err, "running already");
+    assert_has(&steward.run(&["tasks", "run", "brief"]).err, "has a run under way");
     steward.model.go_offline();
     steward.execute("UPDATE tasks SET due_at = unixepoch() WHERE name = 'brief'");
     steward.crash_once_delivered();
@@ -314,4 +318,20 @@ fn a_spent_budget_skips_a_prompt_and_does_not_pause_it() {
     assert_has(&steward.telegram.next().text, "today's budget of 50,000 tokens");
     assert_has(&steward.telegram.exchange("/ping"), "Pong");
     assert_eq!((steward.model.count(), &steward.task("poll")["state"]), (3, &json!("active")));
+}
+
+#[test]
+fn a_reminder_goes_on_after_a_wrong_clock_and_in_a_new_chat() {
+    let mut steward = Steward::new();
+    let token = steward.env.remove("TELEGRAM_BOT_TOKEN").unwrap();
+    steward.serve();
+    steward.result_of("schedule", json!({"name": "a", "cron": FAR, "message": "Hello"}));
+    let next = steward.task("a")["next_run"].take();
+    steward.make_due("a");
+    steward.execute("UPDATE tasks SET due_at = due_at + 1e8, changed_at = changed_at + 1e8");
+    steward.env.insert("TELEGRAM_BOT_TOKEN", token);
+    steward.crash_and_restart();
+    wait_for("its real time", || (steward.task("a")["next_run"] == next).then_some(()));
+    steward.make_due("a");
+    assert_eq!(steward.telegram.next().text, "Hello");
 }

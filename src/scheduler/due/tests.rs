@@ -7,7 +7,7 @@ use chrono::{DateTime, Datelike, NaiveDateTime, TimeDelta, Timelike};
 use super::*;
 use crate::config::Zone;
 use crate::store::Store;
-use crate::tasks::{Ending, OWNER, Plan, Task, Timing, Upshot};
+use crate::tasks::{Ending, OWNER, Plan, Timing, Upshot};
 
 /// 1 January 2027, 00:00 UTC.
 const START: i64 = 1_798_761_600;
@@ -49,7 +49,7 @@ fn task(number: usize, quarters: &Quarters, rng: &mut fastrand::Rng) -> (Timing,
     let is_at =
         |local: NaiveDateTime, hour, minute| (local.hour(), local.minute()) == (hour, minute);
     let cron = |expression: String, is_wanted: &dyn Fn(NaiveDateTime) -> bool| {
-        (Timing::Cron(expression), on_first_reaching(quarters, is_wanted))
+        (Timing::Cron { expression, from: 0 }, on_first_reaching(quarters, is_wanted))
     };
     let weekday = |local: NaiveDateTime| local.weekday().num_days_from_sunday();
     match number {
@@ -119,12 +119,13 @@ fn over_a_year_with_restarts_and_outages_each_slot_fires_once_or_is_reported_mis
             (clock.now, store, restarts) = (clock.started, open(), restarts + 1);
             // A kill in mid-transaction.
             let killed = store.tx(|tx| {
-                set_off(tx, clock, || Ok(true)).and(Err::<(), _>(anyhow::anyhow!("killed")))
+                set_off(tx, clock, || Ok(true), |_| String::new())
+                    .and(Err::<(), _>(anyhow::anyhow!("killed")))
             });
             assert_eq!(killed.unwrap_err().to_string(), "killed");
         }
         let jobs = store.tx(|tx| {
-            set_off(tx, clock, || Ok(true))?;
+            set_off(tx, clock, || Ok(true), |_| String::new())?;
             let jobs = tx.open_jobs(None)?;
             jobs.iter().try_for_each(|job| tx.end_job(job, &Ending::new(Upshot::Silent, "")))?;
             Ok(jobs)

@@ -2,9 +2,10 @@
 
 mod needs;
 mod proposal;
+mod script;
 mod set_up;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
@@ -20,6 +21,8 @@ const CHANGE: ActionKind = ActionKind { name: "task.change", tier: Tier::Reversi
 const HOOK: ActionKind = ActionKind { name: "task.hook", tier: Tier::ExternallyVisible };
 /// The names of the packages leave the machine.
 const INSTALL: ActionKind = ActionKind { name: "task.install", tier: Tier::ExternallyVisible };
+/// Nobody sees a silent script's changes in time to undo them.
+const WRITE: ActionKind = ActionKind { name: "task.write", tier: Tier::Destructive };
 const TASKS_LISTED: u32 = 50;
 
 #[derive(Deserialize, JsonSchema)]
@@ -50,9 +53,10 @@ pub struct Schedule {
     /// Work for you, in a new conversation
     #[serde(default, deserialize_with = "unless_blank")]
     prompt: Option<String>,
-    /// Bash, Python or a file's path. Has its own lasting /workspace. Any output is sent, or goes to `prompt`
+    /// Bash, Python or a file's path. Has its own lasting /workspace. Any output is sent, or goes to `prompt`. Must exit with 0
     #[serde(default, deserialize_with = "unless_blank")]
     script: Option<String>,
+    /// To read from
     hosts: Option<Vec<String>>,
     /// "POST URL"
     sends: Option<Vec<String>>,
@@ -74,7 +78,7 @@ fn unless_blank<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D
 /// Harmless in itself: what it would change goes through the gate once that is worked out.
 impl Describe for Schedule {
     fn describe(&self) -> Action {
-        Action::new(READ, "Look at the tasks", "")
+        Action::new(READ, "Use the schedule", "")
     }
 }
 
@@ -82,7 +86,7 @@ impl Tool for Schedule {
     const NAME: &str = "schedule";
     const DESCRIPTION: &str = "Create or manage reminders and tasks. Prefer a script for checks: it costs \
         nothing. Name all the hosts, sends and secrets that a task will need.";
-    const ACTIONS: &[ActionKind] = &[READ, CHANGE, HOOK, INSTALL];
+    const ACTIONS: &[ActionKind] = &[READ, CHANGE, HOOK, INSTALL, WRITE];
     const IS_CORE: bool = true;
     const IS_FOR_CODE: bool = false;
 
@@ -95,6 +99,11 @@ impl Tool for Schedule {
             let listed = services.store.tx(|tx| services.tasks.list(tx, guest, TASKS_LISTED))?;
             return Ok(told(listed.text, listed.is_marked));
         }
+        let order = Order::NAMES.into_iter().find(|(word, _)| *word == action);
+        ensure!(
+            order.is_some() || ["create", "change", "show"].contains(&action.as_str()),
+            "Not run: `action` is create, change, list, show, pause, resume, run or delete"
+        );
         ensure!(
             action == "show" || run.role().is_none_or(|role| role == Role::Dictation),
             "Not run: a task's run cannot create or change tasks. Do the work now."
@@ -108,12 +117,12 @@ impl Tool for Schedule {
             Ok(task) => task,
             Err(error) => return Ok(Output { failed: true, ..told(format!("{error:#}"), true) }),
         };
-        match (action.as_str(), Order::NAMES.into_iter().find(|(word, _)| *word == action)) {
-            ("change", _) => {
+        match order {
+            None if action == "change" => {
                 call.propose(Some(task), guest, &name, context).await?.set_up(context).await
             }
-            ("show", _) => Ok(told(services.store.tx(|tx| services.tasks.show(tx, &task))?, true)),
-            (_, Some((word, order))) => {
+            None => Ok(told(services.store.tx(|tx| services.tasks.show(tx, &task))?, true)),
+            Some((word, order)) => {
                 let title = format!(
                     "{}{} the task \"{}\"",
                     word[..1].to_uppercase(),
@@ -129,9 +138,6 @@ impl Tool for Schedule {
                     |tx: &Tx| services.tasks.carry_out(tx, order, tasks::find(tx, guest, &name)?);
                 services.store.synced_tx(now).map(Output::note)
             }
-            _ => bail!(
-                "Not run: `action` is create, change, list, show, pause, resume, run or delete"
-            ),
         }
     }
 }

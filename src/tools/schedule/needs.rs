@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Schedule;
 use crate::gate::{Action, Grant, Holder, READ, Span, Target, is_read, outside, parse_target};
 use crate::secrets::{self, Secrets};
 use crate::tasks::Plan;
@@ -35,9 +34,18 @@ fn send(written: &str) -> Result<Action> {
     need(&action, parse_target(&action, Some(target.trim())).context(SEND_FORMS)?)
 }
 
-impl Schedule {
+/// What a call asks for on behalf of one holder.
+#[derive(Default)]
+pub struct Wishes<'a> {
+    pub hosts: Option<&'a [String]>,
+    pub sends: Option<&'a [String]>,
+    pub secrets: Option<&'a [String]>,
+    pub prompt: Option<&'a str>,
+}
+
+impl Wishes<'_> {
     /// What the call leaves out stays as it is in `old`.
-    pub(super) fn needs(
+    pub fn needs(
         &self,
         old: Option<&Plan>,
         holder: Holder,
@@ -53,18 +61,13 @@ impl Schedule {
         let kept = kept
             .map(|Grant { action, target, .. }| need(action, parse_target(action, Some(target))?));
         let hosts =
-            self.hosts.iter().flatten().map(|host| need(READ, Target::Url(host_url(host)?)));
-        let sends = self.sends.iter().flatten().map(|written| send(written));
+            self.hosts.into_iter().flatten().map(|host| need(READ, Target::Url(host_url(host)?)));
+        let sends = self.sends.into_iter().flatten().map(|written| send(written));
         let mut needs =
             kept.chain(hosts).chain(sends).take(10 * MAX_NEEDS).collect::<Result<Vec<_>>>()?;
 
         // A prompt supplies no URL, so the pages that it names need a grant too.
-        for url in self
-            .prompt
-            .iter()
-            .filter(|_| holder == Holder::Agent)
-            .flat_map(|prompt| outside::urls_in(prompt))
-        {
+        for url in self.prompt.into_iter().flat_map(outside::urls_in) {
             if needs.iter().all(|need| need.target.url() != Some(&url)) {
                 needs.push(need(READ, Target::Url(url))?);
             }
@@ -73,7 +76,7 @@ impl Schedule {
         needs.retain(|need| seen.insert(Grant::of(need).map(|grant| grant.to_string())));
         ensure!(needs.len() <= MAX_NEEDS, "a task can name {MAX_NEEDS} hosts and sends");
 
-        let names: BTreeSet<String> = match &self.secrets {
+        let names: BTreeSet<String> = match self.secrets {
             Some(given) => given.iter().map(|name| secret_name(name)).collect(),
             None => earlier.flat_map(|granted| granted.grant.secrets.clone()).collect(),
         };

@@ -1,29 +1,23 @@
 //! A task as the model wants it, worked out in full so that the owner can be shown all of it.
 
-use std::collections::BTreeMap;
-use std::io::Read;
-
 use anyhow::{Context as _, Result, bail, ensure};
 
-use super::{CHANGE, HOOK, INSTALL, Schedule};
+use super::needs::Wishes;
+use super::script::file_named;
+use super::{CHANGE, HOOK, INSTALL, Schedule, WRITE};
 use crate::config::{Access, Zone};
-use crate::folders::{Folders, SandboxPath};
-use crate::gate::{Action, Describe, Span, Target};
-use crate::sandbox::Language;
-use crate::tasks::{HEARTBEAT, OWNER, Plan, Script, Task, Timing, Work};
+use crate::gate::{Action, Describe, Grant, Holder, Span, Target, TaskGrant};
+use crate::tasks::{HEARTBEAT, OWNER, Plan, Script, Task, Timing, Work, local_time};
 use crate::text;
 use crate::tools::{Context, Services};
 
 const MAX_NAME_CHARS: usize = 64;
 const MAX_TEXT_BYTES: usize = 16 * 1024;
-const MAX_SCRIPT_BYTES: usize = 64 * 1024;
-const MAX_PACKAGES: usize = 50;
-const HIDDEN: &str = "What goes over a bare connection is hidden from the gate.";
 
 pub struct Proposal {
     /// With no grant, and no token or storage that is new.
     pub task: Task,
-    pub needs: Vec<Action>,
+    pub needs: Vec<(Holder, Action)>,
     /// It runs a prompt or a script, or takes the place of a task that does.
     pub is_instruction: bool,
 }
@@ -34,7 +28,20 @@ impl Describe for Proposal {
         let (is_hook, when) =
             (matches!(plan.timing, Timing::Hook(_)), plan.timing.describe(name, plan.zone));
         let verb = if *id == 0 { "Set up" } else { "Change" };
-        let wanted: String = needs.iter().map(|need| format!("\n• {}", need.title)).collect();
+        let wanted = needs.iter().filter_map(|(holder, need)| {
+            Some(TaskGrant { grant: Grant::of(need)?, holder: *holder, rule: None })
+        });
+        let wanted: Vec<_> = wanted.collect();
+        let warning = Grant::warning(wanted.iter().map(|wanted| &wanted.grant));
+        let wanted: String =
+            wanted.iter().map(|wanted| format!("\n• {}", plan.wording_of(wanted))).collect();
+        let next = plan
+            .timing
+            .next_after(chrono::Utc::now().timestamp(), plan.zone)
+            .filter(|_| !matches!(plan.timing, Timing::Once(_)));
+        let next = next
+            .map(|next| format!(", next on {}", local_time(next, plan.zone)))
+            .unwrap_or_default();
         let grant = if needs.is_empty() {
             String::new()
         } else {
@@ -45,7 +52,7 @@ impl Describe for Proposal {
                 .then_some("Yes allows these for this task alone, for as long as it exists."),
             (plan.work == Work::Dictation)
                 .then_some("Whoever has its token can instruct me as you can."),
-            needs.iter().any(|need| matches!(need.target, Target::Socket(_))).then_some(HIDDEN),
+            warning,
         ];
         let remark = remarks.into_iter().flatten().collect::<Vec<_>>().join("\n");
         let whole = Action {
@@ -54,23 +61,30 @@ impl Describe for Proposal {
             remark: Some(remark).filter(|remark| !remark.is_empty()),
             ..Action::new(
                 if is_hook { HOOK } else { CHANGE },
-                format!("{verb} the task \"{name}\", {when}"),
+                format!("{verb} the task \"{name}\", {when}{next}"),
                 grant + &plan.work.in_full(),
             )
         };
         let script = plan.script().map(|script| Action { span: Span::Task, ..script.describe() });
-        let install = plan.script().filter(|script| script.lacks_packages());
-        let install = install
-            .map(|_| Action { span: Span::Task, ..Action::new(INSTALL, "its packages", "") });
+        let of_script = plan.script().into_iter().flat_map(|script| {
+            let writes = script.folders.values().any(|access| *access == Access::Rw);
+            [
+                (script.lacks_packages(), INSTALL, "its packages"),
+                (writes, WRITE, "its writable folders"),
+            ]
+        });
+        let of_script = of_script
+            .filter(|(applies, ..)| *applies)
+            .map(|(_, kind, title)| Action { span: Span::Task, ..Action::new(kind, title, "") });
         // A bare connection carries no secret in the gate's sight.
-        let judged = |need: &Action| match need.target {
+        let judged = |(_, need): &(Holder, Action)| match need.target {
             Target::Socket(_) => Action { secrets: Vec::new(), ..need.clone() },
             _ => need.clone(),
         };
         let parts = [whole.clone()]
             .into_iter()
             .chain(script)
-            .chain(install)
+            .chain(of_script)
             .chain(needs.iter().map(judged))
             .collect();
         Action { parts, ..whole }
@@ -94,14 +108,11 @@ impl Schedule {
                 .tx(|tx| tx.time_of_step(&origin.step))?
                 .context("the call is gone")?;
             let plan = self.plan(old.as_ref().map(|old| &old.plan), asked_at, services)?;
-            let needs = match plan.work {
-                Work::Message(_) | Work::Dictation => Vec::new(),
-                _ => self.needs(
-                    old.as_ref().map(|old| &old.plan),
-                    plan.work.holder(),
-                    &services.net.secrets,
-                )?,
-            };
+            let needs = self.needs(old.as_ref().map(|old| &old.plan), &plan.work, services)?;
+            // The model has not written it here, and any call can have changed it.
+            if self.script.as_deref().and_then(file_named).is_some() {
+                services.store.tx(|tx| tx.mark(&origin.conversation))?;
+            }
             let is_hook = matches!(plan.timing, Timing::Hook(_));
             ensure!(
                 guest == OWNER || (plan.work.is_message() && !is_hook),
@@ -124,6 +135,36 @@ impl Schedule {
         context.blocking(work_out).await.context("Nothing was scheduled")
     }
 
+    fn needs(
+        &self,
+        old: Option<&Plan>,
+        work: &Work,
+        services: &Services,
+    ) -> Result<Vec<(Holder, Action)>> {
+        let (hosts, sends, secrets) =
+            (self.hosts.as_deref(), self.sends.as_deref(), self.secrets.as_deref());
+        let (named, prompt) =
+            (Wishes { hosts, sends, secrets, prompt: None }, self.prompt.as_deref());
+        let wishes = match work {
+            Work::Prompt(_) => vec![(Holder::Agent, Wishes { prompt, ..named })],
+            Work::Script(Script { prompt: None, .. }) => vec![(Holder::Script, named)],
+            Work::Script(_) => {
+                vec![(Holder::Script, named), (Holder::Agent, Wishes { prompt, ..<_>::default() })]
+            }
+            _ => Vec::new(),
+        };
+        let mut needs = Vec::new();
+        for (holder, wishes) in wishes {
+            needs.extend(
+                wishes
+                    .needs(old, holder, &services.net.secrets)?
+                    .into_iter()
+                    .map(|need| (holder, need)),
+            );
+        }
+        Ok(needs)
+    }
+
     fn plan(&self, old: Option<&Plan>, now: i64, services: &Services) -> Result<Plan> {
         ensure!(
             old.is_none_or(|old| old.work != Work::Heartbeat),
@@ -140,6 +181,11 @@ impl Schedule {
             old.map(|old| &old.timing),
         ) {
             (Some(_), Some(_), _) => bail!("a hook has no `at`, `every` or `cron`"),
+            (Some(Timing::Once(_)), _, Some(old)) if !matches!(old, Timing::Once(_)) => {
+                bail!(
+                    "with `at` alone it would run only once. Give `every` too, or create another task"
+                )
+            }
             (Some(timing), ..) => timing,
             (None, _, Some(hook @ Timing::Hook(_))) => hook.clone(),
             (None, Some(_), _) => Timing::Hook(String::new()),
@@ -190,42 +236,6 @@ impl Schedule {
             _ => old.context("give `message`, `prompt` or `script`")?.clone(),
         })
     }
-
-    fn script(&self, old: Option<&Script>, services: &Services) -> Result<Script> {
-        let (language, source) = match (&self.script, old) {
-            (None, Some(old)) => (old.language, old.source.clone()),
-            (given, _) => source_of(given.as_deref().unwrap_or_default(), &services.folders)?,
-        };
-        let most = services.sandbox.config().max_timeout.as_secs();
-        ensure!(
-            self.timeout.is_none_or(|seconds| seconds <= most),
-            "`timeout` can be at most {most} seconds"
-        );
-        let packages =
-            self.packages.clone().or(old.map(|old| old.packages.clone())).unwrap_or_default();
-        ensure!(
-            packages.len() <= MAX_PACKAGES && packages.iter().all(|name| is_requirement(name)),
-            "`packages` takes up to {MAX_PACKAGES} names such as requests or requests==2.32.3"
-        );
-        Ok(Script {
-            language,
-            source,
-            prompt: self.prompt.clone().or(old.and_then(|old| old.prompt.clone())),
-            timeout: self
-                .timeout
-                .filter(|seconds| *seconds > 0)
-                .or(old.and_then(|old| old.timeout)),
-            folders: match &self.folders {
-                Some(given) => folders_of(given, &services.folders)?,
-                None => old.map(|old| old.folders.clone()).unwrap_or_default(),
-            },
-            storage: old.map(|old| old.storage.clone()).unwrap_or_default(),
-            package_storage: old
-                .filter(|old| old.packages == packages)
-                .and_then(|old| old.package_storage.clone()),
-            packages,
-        })
-    }
 }
 
 fn check_name(name: &str, is_hook: bool) -> Result<()> {
@@ -242,58 +252,4 @@ fn check_name(name: &str, is_hook: bool) -> Result<()> {
     );
     ensure!(name.to_lowercase() != HEARTBEAT, "that name is taken by the review of HEARTBEAT.md");
     Ok(())
-}
-
-/// pip reads anything else as an option, a file or a URL.
-fn is_requirement(text: &str) -> bool {
-    text.len() <= 100
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.[],=<>!~*".contains(c))
-}
-
-/// A file is read now, and later changes to it do not count.
-fn source_of(given: &str, folders: &Folders) -> Result<(Language, String)> {
-    let word = Some(given.trim()).filter(|word| !word.contains(char::is_whitespace));
-    let file = word.filter(|word| {
-        word.starts_with("/workspace/") || word.ends_with(".py") || word.ends_with(".sh")
-    });
-    let mut source = if file.is_some() { String::new() } else { given.into() };
-    if let Some(file) = file {
-        let path = SandboxPath::try_from(file.to_owned()).map_err(anyhow::Error::msg)?;
-        let read = folders.open_file(&path, MAX_SCRIPT_BYTES as u64)?.read_to_string(&mut source);
-        read.with_context(|| format!("cannot read {path} as UTF-8"))?;
-    }
-    let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    ensure!(
-        !source.trim().is_empty() && source.len() <= MAX_SCRIPT_BYTES,
-        "a script is 1 byte to 64 KiB long"
-    );
-    let is_python = match source.trim_start().strip_prefix("#!") {
-        Some(rest) => rest.lines().next().is_some_and(|program| program.contains("python")),
-        None if file.is_some_and(|file| file.ends_with(".py")) => true,
-        None => {
-            let first = source
-                .lines()
-                .map(str::trim)
-                .find(|line| !line.is_empty() && !line.starts_with('#'));
-            let openings =
-                ["import ", "from ", "def ", "print(", "with ", "try:", "raise ", "\"\"\""];
-            first.is_some_and(|line| openings.iter().any(|opening| line.starts_with(opening)))
-        }
-    };
-    Ok((if is_python { Language::Python } else { Language::Bash }, source))
-}
-
-fn folders_of(given: &[String], folders: &Folders) -> Result<BTreeMap<String, Access>> {
-    let read = |written: &String| {
-        let name = written.trim().trim_start_matches("/folders/").trim_end_matches(":ro");
-        let (name, access) =
-            name.strip_suffix(":rw").map_or((name, Access::Ro), |name| (name, Access::Rw));
-        let root = folders.mapped().find(|root| root.short_name() == name.trim_end_matches('/'));
-        let root =
-            root.with_context(|| format!("{:?} is no mapped folder", text::shorten(written, 100)))?;
-        ensure!(access == Access::Ro || root.access == Access::Rw, "{} is read-only", root.name);
-        Ok((root.short_name().into(), access))
-    };
-    given.iter().map(read).collect()
 }

@@ -28,8 +28,11 @@ impl Proposal {
         let permit = context.authorize(self).await?;
         let (is_approved, Self { mut task, mut needs, .. }) =
             (permit.terms().is_approved, permit.spend());
-        needs.extend(task.plan.script().map(|script| script.describe()));
-        task.plan.grants = gate.task_grants(&needs, task.plan.work.holder(), is_approved);
+        needs.extend(task.plan.script().map(|script| (Holder::Script, script.describe())));
+        let grants = needs
+            .into_iter()
+            .flat_map(|(holder, need)| gate.task_grants(&[need], holder, is_approved));
+        task.plan.grants = grants.collect();
         task.plan.is_marked = !is_approved
             && (task.plan.is_marked || store.tx(|tx| context.origin.has_read_outside_text(tx))?);
 
@@ -47,6 +50,7 @@ impl Proposal {
             }
         }
         if let Work::Script(script) = &mut task.plan.work {
+            script.was_shown |= is_approved;
             script.storage = Some(script.storage.clone())
                 .filter(|key| !key.is_empty())
                 .unwrap_or(own.key.clone());
@@ -68,7 +72,10 @@ impl Proposal {
                 .as_ref()
                 .map_or(&*context.origin.conversation, |mandate| &mandate.chat);
             if let Some(token) = &token {
-                tx.notify(&tasks.private_chat(asked_in), how_to_call(&task.name, token))?;
+                tx.notify(
+                    &tasks.private_chat(asked_in),
+                    how_to_call(&task.name, token, tasks.port),
+                )?;
                 told += "Steward has sent the owner its token, which you do not see.";
             }
             if tasks.are_run && tasks.chat_of(&task) != asked_in {
@@ -88,10 +95,10 @@ impl Proposal {
     }
 }
 
-fn how_to_call(name: &str, token: &str) -> String {
+fn how_to_call(name: &str, token: &str, port: u16) -> String {
     format!(
         "This is the token of the hook \"{name}\". I keep no copy, and the model does not see it.\n\n{token}\n\n\
-         curl -H 'Authorization: Bearer {token}' -d 'TEXT' http://127.0.0.1:8080/hooks/{name}\n\n\
+         curl -H 'Authorization: Bearer {token}' -d 'TEXT' http://127.0.0.1:{port}/hooks/{name}\n\n\
          Use the address at which you reach me, if it is another."
     )
 }
@@ -110,6 +117,9 @@ async fn try_out(script: &Script, task: &Task, saved: String, context: &Context)
         };
     let read = output.in_full();
     let verdict = match output.failed {
+        _ if read.contains(Mandate::NOT_COVERED) => {
+            "FAILED, for want of a grant. Add to `hosts`, `sends` or `secrets` with the action \"change\".".into()
+        }
         true if is_out_of_time && limit > TRIAL_SECONDS => {
             format!("was ended after {TRIAL_SECONDS} s, so it proves nothing.")
         }
@@ -117,7 +127,10 @@ async fn try_out(script: &Script, task: &Task, saved: String, context: &Context)
             "got as far as its first write, which a trial holds back.".into()
         }
         true => {
-            format!("FAILED. Mend it with the action \"change\", or delete it.\n{}", output.note)
+            format!(
+                "FAILED. Mend it with the action \"change\", or delete it. It ran as {:?}; a #! line chooses.\n{}",
+                script.language, output.note
+            )
         }
         false if printed.trim().is_empty() => "went well, and was silent.".into(),
         false => "went well. It printed this, which the owner has not been sent.".into(),
