@@ -24,7 +24,9 @@ const LONGEST_BODY_SHOWN: usize = 3000;
 pub fn unless_silence(answer: &str) -> Option<String> {
     let is_markup = |c: char| c.is_whitespace() || "*_`\"'.[]()".contains(c);
     let bare = answer.trim_matches(is_markup);
-    let Some(rest) = bare.strip_prefix(SILENCE).or(bare.strip_suffix(SILENCE)) else {
+    let after = bare.strip_prefix(SILENCE).filter(|rest| rest.chars().next().is_none_or(is_markup));
+    let Some(rest) = after.or(bare.strip_suffix(SILENCE).filter(|rest| rest.ends_with(is_markup)))
+    else {
         return Some(answer.trim().to_owned()).filter(|answer| !answer.is_empty());
     };
     (rest.len() > LONGEST_REMARK).then(|| answer.replace(SILENCE, "").trim().into())
@@ -75,7 +77,8 @@ impl Scheduler {
         });
         // Nobody has dealt with a hook's body or a script's finding, and neither may come again.
         let undone = tx.job_input(id)?.filter(|input| {
-            matches!(ending.upshot, Upshot::Failed | Upshot::Skipped)
+            !matches!(ending.upshot, Upshot::Spoke | Upshot::Silent)
+                && task.state != State::Deleted
                 && !job.stands_alone(&task)
                 && !input.trim().is_empty()
         });
@@ -92,7 +95,12 @@ impl Scheduler {
         }
         let earlier = tx.last_job(task.id)?;
         let has_broken = count_towards_pause(&mut task, &job, ending.upshot);
-        let is_news = undone.is_some() || self.is_news(&job, &task, &ending, earlier.as_ref());
+        let is_repeat = earlier
+            .iter()
+            .flat_map(|earlier| &earlier.ending)
+            .any(|earlier| earlier.text == ending.text);
+        let is_news = (undone.is_some() && !is_repeat)
+            || self.is_news(&job, &task, &ending, earlier.as_ref());
         let has_spoken = self.report(tx, &job, &task, &ending, has_broken, is_news)?;
         for event in events {
             // A silent script stays so: the owner has approved what it changes.
@@ -166,6 +174,7 @@ impl Scheduler {
                 && earlier.ending.as_ref().is_some_and(|ending| ending.upshot == Upshot::Skipped)
         };
         match ending.upshot {
+            Upshot::Stopped => false,
             _ if job.cause != Cause::Schedule || ending.text == CUT_OFF => true,
             Upshot::Skipped => !earlier.is_some_and(was_skipped_today),
             _ => task.due_at.is_none_or(|due| due - now() > NEXT_TRY_SOON),
@@ -208,6 +217,7 @@ impl Scheduler {
             Upshot::Skipped if is_news => {
                 format!("\"{name}\" could not run. {error}")
             }
+            Upshot::Stopped if is_news => format!("\"{name}\" was stopped.{error}"),
             Upshot::Silent if job.cause == Cause::Owner => {
                 format!("\"{name}\" ran, and had nothing to say.")
             }
@@ -280,6 +290,7 @@ mod tests {
             (" **NO_REPLY**.\n", None),
             ("The price is as it was.\n\n`NO_REPLY`", None),
             ("", None),
+            ("NO_REPLY@bank.test wrote", Some("NO_REPLY@bank.test wrote")),
             ("Mail from NO_REPLY at the bank", Some("Mail from NO_REPLY at the bank")),
             (&format!("{long}\nNO_REPLY"), Some(long.trim())),
         ] {

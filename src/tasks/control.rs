@@ -89,8 +89,9 @@ fn is_under_way(job: &Job) -> bool {
 }
 
 impl Tasks {
-    /// Adds the task, or gives the one with its id this plan. Returns what the owner is told.
-    pub fn put(&self, tx: &Tx, mut task: Task) -> Result<String> {
+    /// Adds the task, or gives the one with its id this plan in place of the work that it `had`. Returns
+    /// what the owner is told.
+    pub fn put(&self, tx: &Tx, mut task: Task, had: Option<&Work>) -> Result<String> {
         let (now, mut stopped) = (chrono::Utc::now().timestamp(), "");
         if task.id == 0 {
             task.check_room(tx)?;
@@ -102,6 +103,10 @@ impl Tasks {
         } else {
             let old = tx.task(task.id)?.filter(|old| old.state != State::Deleted);
             let old = old.context("the task was deleted meanwhile")?;
+            ensure!(
+                had == Some(&old.plan.work),
+                "the task was changed meanwhile; look at it and try again"
+            );
             let keeps_grant =
                 old.plan.grants.iter().all(|granted| task.plan.grants.contains(granted));
             if (old.plan.work != task.plan.work || !keeps_grant)

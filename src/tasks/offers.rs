@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Job, State, Task};
+use super::{Job, State, Task, Work};
 use crate::gate::{self, Grant, Holder, TaskGrant};
 use crate::protocol::{Brief, Incoming, Question, Verdict};
 use crate::store::Tx;
@@ -135,6 +135,10 @@ impl Offer {
     fn act_on(self, tx: &Tx, verdict: Verdict, mut task: Task, chat: &str) -> Result<()> {
         match (self, verdict) {
             (Self::Extend(grants), Verdict::Yes) => {
+                if let Work::Script(script) = &mut task.plan.work {
+                    script.was_shown |=
+                        grants.iter().any(|granted| granted.holder == Holder::Script);
+                }
                 task.extend_grant(grants);
                 if task.state == State::Broken {
                     task.activate(chrono::Utc::now().timestamp());

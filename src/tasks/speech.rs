@@ -93,8 +93,7 @@ fn moment(text: &str, now: i64, zone: Zone) -> Result<i64> {
     let exact = DateTime::parse_from_rfc3339(text)
         .or_else(|_| DateTime::parse_from_str(text, "%Y-%m-%dT%H:%M%#z"));
     let all = words(text);
-    // "Next Monday", said on a Monday, is not today.
-    let from = match text.to_lowercase().starts_with("next ") {
+    let from = match is_next(text) {
         true => instant_of(
             in_zone(now, zone).date_naive().and_hms_opt(23, 59, 59).context(AT_FORMS)?,
             zone,
@@ -123,10 +122,23 @@ fn moment(text: &str, now: i64, zone: Zone) -> Result<i64> {
     Ok(at)
 }
 
-/// A start can be a whole day.
+/// A start can be a whole day, today included.
 fn start(text: &str, now: i64, zone: Zone) -> Result<i64> {
-    moment(text, now, zone)
-        .or_else(|error| moment(&format!("{text} 0:00"), now, zone).map_err(|_| error))
+    let (all, today) = (words(text), in_zone(now, zone).date_naive());
+    let all = all.strip_prefix(&["in".into()]).unwrap_or(&all);
+    let day = match (days_ahead(all, today), days(all, today)) {
+        (Some((day, [])), _) => Some(day),
+        (_, Some((days, []))) => {
+            days.into_iter().find(|day| *day > today || (*day == today && !is_next(text)))
+        }
+        _ => None,
+    };
+    day.and_then(|day| instant_of(day.into(), zone)).map_or_else(|| moment(text, now, zone), Ok)
+}
+
+/// "Next Monday", said on a Monday, is not today.
+fn is_next(text: &str) -> bool {
+    text.to_lowercase().starts_with("next ")
 }
 
 /// The days that the first words can mean, earliest first, and the words after them.
@@ -181,6 +193,10 @@ fn local_moment(words: &[String], now: i64, zone: Zone) -> Option<i64> {
         Some((day, time)) => (vec![day], time_of_day(time)?),
         None => {
             let (days, time) = days(&words, local.date())?;
+            // "Friday at midnight" can be either end of that day.
+            if time.len() < words.len() && time == ["midnight"] {
+                return None;
+            }
             let is_tonight = words[0] == "tonight";
             (days, time_in_part_of_day(time, is_tonight)?)
         }
@@ -195,17 +211,17 @@ fn local_moment(words: &[String], now: i64, zone: Zone) -> Option<i64> {
 
 /// "Evening at 8" is 20:00.
 fn time_in_part_of_day(words: &[String], is_evening: bool) -> Option<NaiveTime> {
-    let (is_late, words) =
+    let (part, words) =
         match words.split_first().map(|(part, rest)| (part.trim_end_matches('s'), rest)) {
-            Some(("morning", rest)) => (false, rest),
-            Some(("afternoon" | "evening", rest)) => (true, rest),
-            _ => (is_evening, words),
+            Some((part @ ("morning" | "afternoon" | "evening"), rest)) => (part, rest),
+            _ => (if is_evening { "evening" } else { "" }, words),
         };
-    let time = time_of_day(words)?;
-    match time.hour() {
-        // After midnight, "tonight" would be another day.
-        0..4 | 12 if is_evening => None,
-        hour @ ..12 if is_late => time.with_hour(hour + 12),
+    let (time, is_am) = (time_of_day(words)?, words.concat().ends_with("am"));
+    match (part, time.hour()) {
+        ("" | "morning", _) => Some(time),
+        // After midnight, it would be another day.
+        ("evening", 0..4 | 12) | (_, 0) => None,
+        (_, hour @ ..12) => time.with_hour(hour + 12).filter(|_| !is_am),
         _ => Some(time),
     }
 }
@@ -216,7 +232,8 @@ fn recurrence(every: &str, at: Option<&str>, now: i64, zone: Zone) -> Result<Tim
     let (time, from) = match (&all[days.len()..], at) {
         ([], Some(at)) if !days.is_empty() => match time_of_day(&words(at)) {
             Some(time) => (Some(time), 0),
-            None => moment(at, now, zone).map(|from| (Some(in_zone(from, zone).time()), from))?,
+            None => moment(at, now, zone)
+                .map(|from| (Some(in_zone(from, zone).time()), from - from % 60))?,
         },
         (time, _) => match time_in_part_of_day(time, false)
             .filter(|_| !days.is_empty() || time_of_day(time).is_none())
@@ -235,7 +252,9 @@ fn recurrence(every: &str, at: Option<&str>, now: i64, zone: Zone) -> Result<Tim
         });
     }
     let (interval, at) = match (every.split_once(" at "), at) {
-        (Some((interval, time)), None) if time_of_day(&words(time)).is_some() => {
+        (Some((interval, time)), None)
+            if time_of_day(&words(time)).is_some() && seconds(&words(interval)) >= Some(86_400) =>
+        {
             (interval, Some(time))
         }
         (Some(_), _) => bail!(EVERY_FORMS),
@@ -327,6 +346,14 @@ mod tests {
             ("", "hourly", "", "14:00 every 1h"),
             ("", "2 days at 8", "", "Tue 5 Jan 2027 08:00 every 2 days at 08:00"),
             ("", "2 days at 8h", "", "`every` takes"),
+            ("", "hour at 15", "", "`every` takes"),
+            ("tomorrow evening at midnight", "", "", "`at` takes"),
+            ("tonight at 5am", "", "", "`at` takes"),
+            ("friday at midnight", "", "", "`at` takes"),
+            ("4 January", "day at 18:00", "", "Mon 4 Jan 2027 18:00"),
+            ("monday", "weekday at 18:00", "", "Mon 4 Jan 2027 18:00"),
+            ("in 2 days", "day at 8", "", "Wed 6 Jan 2027 08:00"),
+            ("in 330 seconds", "day", "", "Mon 4 Jan 2027 13:05"),
             ("", "8", "", "`every` takes"),
             ("2027-02-01", "weekday at 8", "", "Mon 1 Feb 2027 08:00 every weekday"),
             ("2027-02-06 08:00", "weekday", "", "Mon 8 Feb 2027 08:00 every weekday"),

@@ -270,3 +270,29 @@ fn a_script_waits_for_docker_to_be_back() {
     std::os::unix::fs::symlink(real.trim_start_matches("unix://"), socket).unwrap();
     assert!(steward.telegram.next().text.starts_with("hi"));
 }
+
+#[test]
+fn a_finding_outlasts_a_pause_and_a_yes_does_not_outlast_a_change() {
+    let steward = Steward::new().serving();
+    steward.schedule(
+        json!({"name": "a", "cron": FAR, "script": "echo It dropped", "prompt": "Explain"}),
+    );
+    steward.model.will([say("late").held()]);
+    steward.make_due("a");
+    steward.model.request(2);
+    steward.run(&["tasks", "pause", "a"]);
+    assert_has(
+        &steward.telegram.next().text,
+        "was stopped.\n\nThis was not dealt with:\nIt dropped",
+    );
+
+    let change = |script: &str| json!({"action": "change", "name": "a", "script": script});
+    steward.model.will([call("schedule", change("echo asked"))]);
+    steward.telegram.write("change it");
+    let question = steward.telegram.next();
+    steward.result_of("schedule", change("echo meanwhile"));
+    steward.model.will([say("done")]);
+    steward.telegram.press(OWNER, &question, "Yes");
+    steward.telegram.next();
+    assert_has(&steward.model.latest().last("tool"), "changed meanwhile");
+}

@@ -18,13 +18,13 @@ pub struct Proposal {
     /// With no grant, and no token or storage that is new.
     pub task: Task,
     pub needs: Vec<(Holder, Action)>,
-    /// It runs a prompt or a script, or takes the place of a task that does.
-    pub is_instruction: bool,
+    /// For a change, the work that the task had.
+    pub had: Option<Work>,
 }
 
 impl Describe for Proposal {
     fn describe(&self) -> Action {
-        let Self { task: Task { id, name, plan, .. }, needs, is_instruction } = self;
+        let Self { task: Task { id, name, plan, .. }, needs, had } = self;
         let (is_hook, when) =
             (matches!(plan.timing, Timing::Hook(_)), plan.timing.describe(name, plan.zone));
         let verb = if *id == 0 { "Set up" } else { "Change" };
@@ -56,7 +56,7 @@ impl Describe for Proposal {
         ];
         let remark = remarks.into_iter().flatten().collect::<Vec<_>>().join("\n");
         let whole = Action {
-            is_instruction: *is_instruction,
+            is_instruction: had.iter().chain([&plan.work]).any(|work| !work.is_message()),
             span: Span::Task,
             remark: Some(remark).filter(|remark| !remark.is_empty()),
             ..Action::new(
@@ -120,8 +120,7 @@ impl Schedule {
             );
             let chat =
                 origin.run.mandate.as_ref().map_or(&*origin.conversation, |mandate| &mandate.chat);
-            let is_instruction =
-                old.iter().map(|old| &old.plan).chain([&plan]).any(|plan| !plan.work.is_message());
+            let had = old.as_ref().map(|old| old.plan.work.clone());
             let task = match old {
                 Some(old) => Task { plan, ..old },
                 None => Task::new(guest, &name, chat, plan),
@@ -130,7 +129,7 @@ impl Schedule {
             if task.id == 0 {
                 services.store.tx(|tx| task.check_room(tx))?;
             }
-            Ok(Proposal { task, needs, is_instruction })
+            Ok(Proposal { task, needs, had })
         };
         context.blocking(work_out).await.context("Nothing was scheduled")
     }

@@ -26,7 +26,7 @@ impl Proposal {
     async fn carry_out(self, context: &Context) -> Result<Output> {
         let Services { store, gate, tasks, .. } = &*context.services;
         let permit = context.authorize(self).await?;
-        let (is_approved, Self { mut task, mut needs, .. }) =
+        let (is_approved, Self { mut task, mut needs, had }) =
             (permit.terms().is_approved, permit.spend());
         needs.extend(task.plan.script().map(|script| (Holder::Script, script.describe())));
         let grants = needs
@@ -64,7 +64,7 @@ impl Proposal {
             task.plan.timing = Timing::Hook(text::digest(token));
         }
         let save = |tx: &Tx| {
-            let mut told = format!("Saved. {}", tasks.put(tx, task.clone())?);
+            let mut told = format!("Saved. {}", tasks.put(tx, task.clone(), had.as_ref())?);
             let asked_in = context
                 .origin
                 .run
