@@ -18,7 +18,7 @@ RUN touch src/lib.rs src/main.rs sandbox-image/runner/src/lib.rs \
 
 FROM ${BASE_IMAGE}
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates \
+ && apt-get install -y --no-install-recommends ca-certificates git \
  && rm -rf /var/lib/apt/lists/*
 COPY --from=build /steward/target/release/steward /usr/local/bin/steward
 # Steward starts as root, and at once becomes the user who owns the home.

@@ -2,6 +2,8 @@
 
 #![allow(clippy::disallowed_types, reason = "benchmarks start programs and speak HTTP")]
 
+#[path = "speed/search.rs"]
+mod search;
 #[path = "../tests/support/mod.rs"]
 mod support;
 #[path = "speed/tasks.rs"]
@@ -66,6 +68,13 @@ fn with_defaults() -> Steward {
 
 /// Each part prints its figures, and returns whether they meet their targets.
 fn main() -> ExitCode {
+    let arguments: Vec<_> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if let [part, file] = &arguments[..]
+        && part == "locomo"
+    {
+        return ExitCode::from(u8::from(!search::locomo(file)));
+    }
     stdout_of(
         Command::new("scripts/build-images")
             .arg("steward-sandbox")
@@ -78,10 +87,10 @@ fn main() -> ExitCode {
         ("conversation", conversation),
         ("attachments", attachments),
         ("tasks", tasks::tasks),
+        ("search", search::search),
     ];
-    let named = std::env::args().skip(1).find(|argument| !argument.starts_with('-'));
     let wanted =
-        parts.iter().filter(|(name, _)| named.as_deref().is_none_or(|named| named == *name));
+        parts.iter().filter(|(name, _)| arguments.first().is_none_or(|named| named == name));
     ExitCode::from(u8::from(wanted.filter(|(_, part)| !part()).count() > 0))
 }
 

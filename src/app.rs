@@ -77,6 +77,8 @@ impl Core {
             );
             let scheduler = Arc::new(Scheduler::new(gateway.clone(), config.heartbeat));
             parts.spawn(scheduler.clone().run());
+            let Services { memory, gate, .. } = Services::clone(&gateway.agent().services);
+            parts.spawn(memory.keep_up(move || gate.policy.current().chat.read_only));
             let site = Site {
                 scheduler,
                 gateway: gateway.clone(),
@@ -167,10 +169,10 @@ fn build_services(
             label,
             packages,
         )?,
+        memory: Memory::new(home, loaded, &folders, store.clone(), secrets.clone())?.into(),
         net: Net::new(secrets)?.into(),
         authority: Authority::new()?.into(),
         undo: Undo::start(home, config.undo, store.clone(), folders.clone(), install)?,
-        memory: Memory::new(home.clone(), config.timezone),
         folders,
         store,
     };
@@ -233,11 +235,16 @@ fn health_source(gateway: Gateway, telegram: Option<Arc<Telegram>>, mode: Mode) 
                 .current()
                 .error
                 .map_or(Ok("in force".into()), |error| Err(anyhow::anyhow!(error)));
+            let memory = Some(services.memory.faults().join("; "))
+                .filter(|faults| !faults.is_empty())
+                .unwrap_or("in order".into());
             Health::from_iter([
                 ("model", Check::of(model)),
                 ("docker", Check::of(docker)),
                 ("store", Check::of(services.store.check())),
                 ("policy", Check::of(policy)),
+                // Steward goes on without its history, remote or embeddings, and a restart would mend none.
+                ("memory", Check::new(Status::Ok, &memory)),
                 (
                     "telegram",
                     telegram.map_or_else(

@@ -18,6 +18,7 @@ pub mod net;
 mod protocol;
 mod sandbox;
 mod scheduler;
+mod search;
 mod secrets;
 mod store;
 mod tasks;

@@ -7,7 +7,7 @@ use super::run::{Halt, Run};
 use crate::config::Budget;
 use crate::gate::{self, Origin, Role};
 use crate::lock;
-use crate::model::{Meter, Usage};
+use crate::model::{Completion, Message, Meter, Prompt, Usage};
 use crate::protocol::{Question, Verdict};
 use crate::store::{RunId, Tx};
 use crate::text::{grouped, random_id};
@@ -64,6 +64,34 @@ impl Agent {
             charges.clear();
         }
         Ok(())
+    }
+
+    /// One request with no tools, as a run of its own.
+    pub async fn consult(
+        &self,
+        conversation: &str,
+        title: &str,
+        system: &str,
+        text: String,
+    ) -> Result<Completion> {
+        let run = self.services.store.tx(|tx| tx.begin_run(conversation, title))?;
+        let (history, mut meter) = ([Message::note(text)], Meter::default());
+        let completion = self
+            .model
+            .complete(
+                &Prompt { system, tools: &[], history: &history, images: "".as_ref() },
+                &mut meter,
+                drop,
+            )
+            .await;
+        lock(&self.unrecorded).extend(meter.readings().map(|usage| Charge {
+            conversation: conversation.into(),
+            run,
+            usage,
+        }));
+        self.record_spending()?;
+        self.services.store.tx(|tx| tx.end_run(run))?;
+        Ok(completion?)
     }
 
     /// What counts against today's budget so far, and that budget.

@@ -3,6 +3,7 @@
 
 use anyhow::{Result, bail};
 
+use super::memories::KEEP;
 use super::run::Run;
 use super::transcript::Transcript;
 use crate::gate::outside;
@@ -207,7 +208,11 @@ impl Run<'_> {
         // Two bytes a token, since what overfilled the window may be denser than prose.
         let part_bytes =
             ((room.tokens + room.fixed) * 2).saturating_sub(most + INSTRUCTIONS.len()).max(1000);
-        let system = format!("{INSTRUCTIONS} Use at most {} words.", most / 12);
+        let system = format!(
+            "{INSTRUCTIONS} Use at most {} words. For each sentence of the owner's that states a lasting fact or \
+             preference, add a line of \"{KEEP}\" and that sentence, word for word.",
+            most / 12
+        );
         let entries: Vec<_> = messages.iter().map(|message| entry(message, part_bytes)).collect();
         let mut entries = entries.into_iter().peekable();
         let mut notes = earlier.to_owned();
@@ -234,6 +239,7 @@ impl Run<'_> {
             {
                 bail!(ModelError::new(ErrorKind::BadReply, why));
             }
+            notes = self.save_facts_from(&notes, messages).await?;
             for notice in completion.notices.into_iter().filter(|_| self.state.guest.is_none()) {
                 self.store.tx(|tx| tx.notify(self.conversation, notice))?;
             }

@@ -40,13 +40,14 @@ impl Run<'_> {
                 Some(file) => Some(self.save(file).await.map_err(|error| (file_name(file), error))),
                 None => None,
             };
+            let recalled = self.recalled_for(&waiting.incoming.text).await;
             let (store, zone) = (self.store, self.agent.timezone);
             store.tx(|tx| {
                 if let Some(Err((name, why))) = &saved {
                     let notice = format!("I could not get {name}: {why:#}");
                     tx.notify(self.conversation, notice)?;
                 }
-                self.transcript.take(tx, &waiting, saved.and_then(Result::ok), zone)
+                self.transcript.take(tx, &waiting, saved.and_then(Result::ok), &recalled, zone)
             })?;
             took_any = true;
         }

@@ -5,6 +5,7 @@ mod budget;
 mod compaction;
 mod drafts;
 mod intake;
+mod memories;
 mod prompt;
 mod receipt;
 mod run;
@@ -206,7 +207,7 @@ impl Agent {
         let mut transcript = Transcript::load(tx, conversation)?;
         transcript.close_open_calls(tx)?;
         while let Some(waiting) = tx.next_new_message(conversation)? {
-            transcript.take(tx, &waiting, None, self.timezone)?;
+            transcript.take(tx, &waiting, None, &[], self.timezone)?;
         }
         transcript.end_early(tx, STOPPED)?;
         receipt::end_run(tx, conversation)

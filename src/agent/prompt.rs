@@ -4,10 +4,12 @@ use anyhow::Result;
 use chrono::{DateTime, Utc};
 
 use super::intake::Saved;
+use super::memories;
 use crate::config::{Access, Zone};
 use crate::gate::outside;
 use crate::model::Message;
 use crate::protocol::{Brief, Guest, Quote};
+use crate::search::Hit;
 use crate::secrets::placeholder;
 use crate::store::{Tx, Waiting};
 use crate::tasks::{Cause, Upshot, local_time};
@@ -78,6 +80,7 @@ pub fn user_message(
     conversation: &str,
     Waiting { at, incoming, .. }: &Waiting,
     saved: Option<Saved>,
+    recalled: &[Hit],
     history: &[Message],
     zone: Zone,
 ) -> Result<Message> {
@@ -86,6 +89,7 @@ pub fn user_message(
     let mut lines =
         vec![format!("[{} {}]", at.with_timezone(&zone.0).format("%a %Y-%m-%d %H:%M"), zone.0)];
     let mut images = Vec::new();
+    lines.extend(memories::worded(tx, conversation, recalled)?);
     lines.extend(reports_since_last_message(tx, conversation, *at, zone)?);
     if let Some(Brief { instructions, outside, .. }) = incoming.brief.as_deref() {
         lines.push(instructions.clone());

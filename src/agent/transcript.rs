@@ -8,6 +8,7 @@ use super::prompt;
 use crate::config::Zone;
 use crate::gate::outside;
 use crate::model::{Message, ToolCall};
+use crate::search::Hit;
 use crate::store::{Outcome, Tx, Waiting};
 use crate::tools::Output;
 
@@ -64,12 +65,21 @@ impl<'a> Transcript<'a> {
         tx: &Tx,
         waiting: &Waiting,
         saved: Option<Saved>,
+        recalled: &[Hit],
         zone: Zone,
     ) -> Result<()> {
         tx.note_taken(waiting)?;
         self.append(
             tx,
-            prompt::user_message(tx, self.conversation, waiting, saved, &self.messages, zone)?,
+            prompt::user_message(
+                tx,
+                self.conversation,
+                waiting,
+                saved,
+                recalled,
+                &self.messages,
+                zone,
+            )?,
         )
     }
 

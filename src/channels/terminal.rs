@@ -1,6 +1,7 @@
 //! The core's side of the socket that the `steward` commands connect to. One JSON value a line.
 
 use anyhow::{Context, Result, bail};
+use chrono::NaiveDate;
 use futures_util::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -11,8 +12,10 @@ use tokio_util::task::TaskTracker;
 use crate::gateway::{Gateway, Undoable, undoable};
 use crate::health::{Health, HealthSource};
 use crate::protocol::{Command, Event, Request};
+use crate::search::{Hit, Kind, Query};
 use crate::store::{AuditEntry, Feed};
 use crate::tasks::{self, OWNER, Order, TaskView};
+use crate::tools::Services;
 
 const MAX_LINE_BYTES: usize = 64 << 20;
 /// Starts the name of a conversation that lasts for one `steward ask`.
@@ -26,6 +29,12 @@ pub enum ToCore {
         limit: u32,
     },
     Undoable,
+    Search {
+        query: String,
+        limit: usize,
+        since: Option<NaiveDate>,
+        until: Option<NaiveDate>,
+    },
     /// All tasks or one, as words or as data; or an order to one.
     Tasks {
         name: Option<String>,
@@ -47,12 +56,24 @@ pub enum FromCore {
     Undoable(Vec<Undoable>),
     Tasks(Vec<TaskView>),
     Text(String),
+    /// With what the search could not take in.
+    Found(Vec<Found>, Vec<String>),
     Event(Event),
     /// The first so many requests are answered, or the listing is over.
     Idle {
         requests: u64,
     },
     Error(String),
+}
+
+/// What `steward memory search --json` prints.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Found {
+    /// Relative to the home.
+    pub path: String,
+    pub line: u32,
+    pub text: String,
+    pub score: f64,
 }
 
 pub struct Connection(Framed<UnixStream, LinesCodec>);
@@ -121,6 +142,9 @@ async fn serve(client: &mut Connection, gateway: &Gateway, health: HealthSource)
         Some(ToCore::Tasks { name, order, as_data }) => {
             client.send(&about_tasks(gateway, name, order, as_data)?).await
         }
+        Some(ToCore::Search { query, limit, since, until }) => {
+            client.send(&search(gateway, Query::asked(&query, limit, since, until)?).await?).await
+        }
         Some(ToCore::Join { name }) => {
             let conversation = format!("terminal:{name}");
             // The newest terminal wins: `docker exec` leaves the old one running when its window closes.
@@ -142,6 +166,25 @@ async fn serve(client: &mut Connection, gateway: &Gateway, health: HealthSource)
         }
         Some(ToCore::Request(_)) => bail!("join a conversation first"),
     }
+}
+
+async fn search(gateway: &Gateway, query: Query) -> Result<FromCore> {
+    let Services { memory, home, .. } = &*gateway.agent().services;
+    let (hits, home) = (memory.search(query).await?, home.root().canonicalize()?);
+    let found = |hit: Hit| {
+        let outside = memory
+            .file_of(&hit)
+            .filter(|_| hit.kind == Kind::Notes)
+            .and_then(|file| pathdiff::diff_paths(file, &home));
+        let path = outside.map_or(hit.path, |path| path.display().to_string());
+        Found {
+            path,
+            line: hit.line,
+            text: hit.text,
+            score: (f64::from(hit.score) * 1000.0).round() / 1000.0,
+        }
+    };
+    Ok(FromCore::Found(hits.into_iter().map(found).collect(), memory.troubles()))
 }
 
 fn about_tasks(

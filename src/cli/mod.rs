@@ -2,6 +2,7 @@
 
 mod chat;
 mod client;
+mod memory;
 mod reports;
 mod screen;
 mod secret;
@@ -77,6 +78,9 @@ enum Command {
     },
     /// List, pause, run or delete reminders and standing work
     Tasks(tasks::TasksCommand),
+    /// Search what Steward knows
+    #[command(subcommand)]
+    Memory(memory::MemoryCommand),
     /// Keys and logins that code can use without seeing them
     #[command(subcommand)]
     Secret(secret::SecretCommand),
@@ -168,6 +172,7 @@ fn run(command: Command) -> Result<ExitCode> {
             block_on(chat::ask(&home, format!("/undo {which}"), None))
         }
         Command::Tasks(command) => block_on(tasks::run(&home, command)),
+        Command::Memory(command) => block_on(memory::run(&home, command)),
         Command::Secret(command) => block_on(secret::run(&home, command)),
         Command::Config(ConfigCommand::Check) => settings::check(&home),
         Command::Config(ConfigCommand::Show { json }) => settings::show(&home, json),

@@ -9,7 +9,7 @@ use super::{print, print_json};
 use crate::config::{Access, FolderConfig, Home, Loaded, ModelConfig, ModelSpec, Short, yaml};
 use crate::folders::Folders;
 use crate::gate::{LivePolicy, Ruling, Tier, parse_target};
-use crate::memory::{Memory, checklist};
+use crate::memory::{checklist, standing_of};
 use crate::model::Choices;
 use crate::tools::vocabulary;
 
@@ -17,7 +17,7 @@ pub fn check(home: &Home) -> Result<ExitCode> {
     let loaded = Loaded::from_home(home)?;
     let (config, folders) = (&loaded.config, Folders::find(home, &loaded)?);
     LivePolicy::open(home, vocabulary(&folders))?;
-    Memory::new(home.clone(), config.timezone).standing()?;
+    standing_of(home, None, 0)?;
     checklist(home)?;
 
     print(&format!("The settings in {} are valid.\n", home.root().display()))?;

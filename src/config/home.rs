@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
+pub const FIRST_SOUL: &str = include_str!("../../SOUL.md");
 const FIRST_FILES: [(&str, &str); 6] = [
     ("config.yaml", include_str!("templates/config.yaml")),
     ("policy.yaml", include_str!("templates/policy.yaml")),
-    ("SOUL.md", include_str!("../../SOUL.md")),
+    ("SOUL.md", FIRST_SOUL),
     ("USER.md", ""),
     ("MEMORY.md", ""),
     ("HEARTBEAT.md", ""),
@@ -184,9 +185,20 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String> {
         path.display(),
         ByteSize(limit)
     );
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!malformed, "{} is not UTF-8 text; save it again as UTF-8", path.display());
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    decode_text(&bytes)
+        .with_context(|| format!("{} is not UTF-8 text; save it again as UTF-8", path.display()))
+}
+
+/// With any byte-order mark and any line endings.
+pub fn decode_text(bytes: &[u8]) -> Option<String> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed).then(|| {
+        if text.contains('\r') {
+            text.replace("\r\n", "\n").replace('\r', "\n")
+        } else {
+            text.into()
+        }
+    })
 }
 
 /// Replaces a file in one step, readable by its owner alone. A link to it stays a link.

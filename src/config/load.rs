@@ -123,10 +123,16 @@ fn fault_of(model: &ModelConfig, is_fallback: bool) -> Option<(&'static str, &'s
 }
 
 fn out_of_range(config: &Config) -> Option<(&'static str, &'static str)> {
-    let Config { sandbox, budget, telegram, undo, http, heartbeat, .. } = config;
+    let Config { sandbox, budget, telegram, undo, http, heartbeat, memory, .. } = config;
     let members: Vec<_> = telegram.members.iter().map(|Short(member)| member.id).collect();
     let is_listed_twice =
         |id| members.iter().chain(&telegram.owners).filter(|other| *other == id).count() > 1;
+    let has_login = |remote: &str| {
+        url::Url::parse(remote).is_ok_and(|url| {
+            url.password().is_some()
+                || (url.scheme().starts_with("http") && !url.username().is_empty())
+        })
+    };
     let is_bot_token =
         |token: &str| token.split_once(':').is_some_and(|(id, _)| id.parse::<u64>().is_ok());
     let rules = [
@@ -170,6 +176,23 @@ fn out_of_range(config: &Config) -> Option<(&'static str, &'static str)> {
         ((1..=1000).contains(&budget.steps), "budget.steps", "must be from 1 to 1000"),
         (SANE_TIME.contains(&heartbeat.every), "heartbeat.every", "must be from 1s to 24h"),
         (heartbeat.daily_tokens > 0, "heartbeat.daily_tokens", "must be above 0"),
+        (
+            (ByteSize::kib(1)..=ByteSize::mib(1)).contains(&memory.budget),
+            "memory.budget",
+            "must be from 1KiB to 1MiB, with its unit",
+        ),
+        (
+            memory.embedding_url.is_none() || memory.embedding_model.is_some(),
+            "memory.embedding_url",
+            "needs memory.embedding_model beside it",
+        ),
+        (
+            memory.remote.as_ref().is_none_or(|remote| {
+                !remote.starts_with('-') && !remote.contains("::") && !has_login(remote)
+            }),
+            "memory.remote",
+            "expected a git URL or path with no password in it; a token goes in memory.remote_token",
+        ),
         (budget.run_tokens > 0, "budget.run_tokens", "must be above 0"),
         (budget.daily_tokens > 0, "budget.daily_tokens", "must be above 0"),
         (budget.outward_writes <= 100_000, "budget.outward_writes", "must be from 0 to 100000"),

@@ -4,6 +4,7 @@ mod environment;
 mod heartbeat;
 mod home;
 mod load;
+mod memory;
 mod model;
 mod secret;
 mod short;
@@ -20,8 +21,9 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 pub use self::heartbeat::HeartbeatConfig;
-pub use self::home::{Home, read_text, write_private};
+pub use self::home::{FIRST_SOUL, Home, decode_text, read_text, write_private};
 pub use self::load::Loaded;
+pub use self::memory::{EmbedderSpec, MemoryConfig};
 pub use self::model::{Api, ModelConfig, ModelSpec, Price, Provider, Servers};
 pub use self::secret::{Secret, scrub};
 pub use self::short::Short;
@@ -38,6 +40,7 @@ pub struct Config {
     pub undo: UndoConfig,
     pub budget: Budget,
     pub heartbeat: HeartbeatConfig,
+    pub memory: MemoryConfig,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

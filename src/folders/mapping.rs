@@ -38,10 +38,16 @@ impl Folders {
                 None => anyhow!("{}: {reason}", root.name),
             });
         }
+        let is_mapped = |name: &&String| {
+            roots.iter().any(|root| root.is_mapped() && root.short_name() == *name)
+        };
+        if let Some(number) = loaded.config.memory.notes.iter().position(|name| !is_mapped(&name)) {
+            return Err(loaded.source.error_at(
+                &["memory", "notes", &number.to_string()],
+                "no mapped folder has this name",
+            ));
+        }
         for (number, Short(member)) in loaded.config.telegram.members.iter().enumerate() {
-            let is_mapped = |name: &&String| {
-                roots.iter().any(|root| root.is_mapped() && root.short_name() == *name)
-            };
             if let Some(name) = member.folders.keys().find(|name| !is_mapped(name)) {
                 let path = ["telegram", "members", &number.to_string(), "folders", name];
                 return Err(loaded.source.error_at(&path, "no mapped folder has this name"));

@@ -167,6 +167,11 @@ impl Gate {
         Ok(self.judge(action, origin)?.ruling.decision == Decision::Deny)
     }
 
+    /// Whether it could go ahead with no question.
+    pub fn allows(&self, action: &Action, origin: &Origin) -> bool {
+        self.judge(action, origin).is_ok_and(|judged| judged.ruling.decision == Decision::Allow)
+    }
+
     /// Whether policy singles this action out, so that it cannot ride on an earlier decision.
     pub fn objects_to(&self, action: &Action, reach: Reach) -> bool {
         let policy = self.policy.current();

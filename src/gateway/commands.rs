@@ -52,6 +52,7 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
                 done => or_refusal(done),
             };
         }
+        Command::Memory(_) => return Ok(Said::Nothing),
         Command::Usage => usage::report(tx, agent)?,
         Command::Start => format!("{GREETING}{}", help::group_note(guest.as_ref())),
         Command::Help(topic) => help::text(topic, guest.as_ref(), agent),

@@ -3,6 +3,7 @@
 
 mod commands;
 mod help;
+mod memory;
 mod model;
 mod policy;
 mod tasks;
@@ -111,6 +112,13 @@ impl Gateway {
             end(worker).await;
             let _ = tokio::time::timeout(SETTLING, self.agent().settled(conversation)).await;
         }
+        // It works on files and with git, so not within a transaction.
+        let on_memory = match &request {
+            Request::Command(Command::Memory(words)) => {
+                Some(self.on_memory(conversation, words).await)
+            }
+            _ => None,
+        };
         // If a /stop cannot be stored, its run stays stopped until the channel brings it again.
         self.store().synced_tx(|tx| {
             if !arrival.map_or(Ok(true), |arrival| arrival.note(tx, conversation))? {
@@ -124,7 +132,10 @@ impl Gateway {
                     take_answer(tx, conversation, &question, answer)
                 }
                 Request::Command(command) => {
-                    match commands::run(&command, tx, conversation, self.agent())? {
+                    match on_memory.map_or_else(
+                        || commands::run(&command, tx, conversation, self.agent()),
+                        Ok,
+                    )? {
                         Said::Notice(text) => tx.notify(conversation, text),
                         Said::Refusal(text) => tx
                             .enqueue(conversation, Event::reply(ReplyKind::Failure, text))
@@ -138,6 +149,22 @@ impl Gateway {
         self.wake(conversation);
         self.agent().news.send_replace(());
         Ok(())
+    }
+
+    async fn on_memory(&self, conversation: &str, words: &str) -> Said {
+        let agent = self.agent();
+        let is_private =
+            agent.services.tasks.chats.as_ref().is_none_or(|chats| !chats.is_group(conversation));
+        let run = async {
+            memory::run(
+                words,
+                &agent.services_for(agent.guest_in(conversation).as_ref())?.memory,
+                agent.timezone,
+                is_private,
+            )
+            .await
+        };
+        run.await.map_or_else(|error| Said::Refusal(format!("{error:#}")), Said::Notice)
     }
 
     /// The channel has put the event before the owner.

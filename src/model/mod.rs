@@ -8,6 +8,7 @@ mod assembly;
 mod chat;
 mod chat_stream;
 mod choice;
+mod embedding;
 mod error;
 mod image;
 mod message;
@@ -26,6 +27,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 pub use self::choice::Choices;
+pub use self::embedding::{Embedder, InputRefused};
 pub use self::error::{ErrorKind, ModelError};
 pub use self::image::Image;
 pub use self::message::{Message, Reply, ToolCall};

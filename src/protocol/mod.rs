@@ -134,6 +134,8 @@ pub enum Command {
     Usage,
     /// With the words after it.
     Tasks(String),
+    /// With the words after it.
+    Memory(String),
     Unknown(String),
     /// An old message was edited, and now reads as a command.
     Edited,

@@ -5,7 +5,7 @@ use crate::config::Api;
 use crate::text::nearest;
 
 impl Command {
-    pub const MENU: [(&str, Self, &str); 10] = [
+    pub const MENU: [(&str, Self, &str); 11] = [
         ("start", Self::Start, "Say hello"),
         ("help", Self::Help(String::new()), "What I can do"),
         ("ping", Self::Ping, "Check that I am up, and what I am doing"),
@@ -15,6 +15,11 @@ impl Command {
             "tasks",
             Self::Tasks(String::new()),
             "See, pause, run or delete reminders and standing work",
+        ),
+        (
+            "memory",
+            Self::Memory(String::new()),
+            "See or search what I know, or take back a change to it",
         ),
         ("undo", Self::Undo(String::new()), "Take back the latest changes to your folders"),
         ("policy", Self::Policy(String::new()), "See or change what I may do without asking"),
@@ -88,6 +93,7 @@ impl Request {
         let command = match known.map(|(_, command, _)| command) {
             Some(Command::Undo(_)) => Command::Undo(rest),
             Some(Command::Tasks(_)) => Command::Tasks(rest),
+            Some(Command::Memory(_)) => Command::Memory(rest),
             Some(Command::Policy(_)) => Command::Policy(rest),
             Some(Command::Model(_)) => Command::Model(rest),
             // "/help me with this" and "/reset the counter" are requests, but "/stop now" must stop.

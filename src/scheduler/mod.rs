@@ -5,6 +5,7 @@ mod alarm;
 mod due;
 mod heartbeat;
 mod hooks;
+mod reflection;
 mod report;
 mod work;
 
@@ -65,7 +66,9 @@ impl Scheduler {
     pub async fn run(self: Arc<Self>) -> Result<()> {
         let (started, mut workers) = (now(), Workers::new());
         let (mut changes, mut alarm) = (self.store().watch_tasks(), Alarm::start().await?);
-        self.store().insist(|tx| self.set_up_heartbeat(tx)).await?;
+        self.store()
+            .insist(|tx| self.set_up_heartbeat(tx).and_then(|()| self.set_up_reflection(tx)))
+            .await?;
         self.sweep();
         loop {
             changes.mark_unchanged();

@@ -63,7 +63,8 @@ impl Scheduler {
         }
         job.chat = self.tasks().chat_of(&task);
         let mut events = Vec::new();
-        if job.stage != Stage::Waiting {
+        let is_reflection = task.plan.work.is_reflection();
+        if job.stage != Stage::Waiting || is_reflection {
             self.close_run(tx, &job)?;
             events = tx.take_events(&job.conversation)?;
         }
@@ -79,6 +80,7 @@ impl Scheduler {
         let undone = tx.job_input(id)?.filter(|input| {
             !matches!(ending.upshot, Upshot::Spoke | Upshot::Silent)
                 && task.state != State::Deleted
+                && !is_reflection
                 && !job.stands_alone(&task)
                 && !input.trim().is_empty()
         });
@@ -89,7 +91,7 @@ impl Scheduler {
             );
         }
         ending.note = note(&job, &task).join(" ");
-        if job.stage == Stage::Agent {
+        if job.stage == Stage::Agent || is_reflection {
             let pattern = Job::conversation("*", job.id);
             ending.spent = tx.spent_in(&pattern, &self.day_of(job.at))?;
         }
@@ -123,7 +125,8 @@ impl Scheduler {
                 note(&job, &task),
             )?;
         }
-        if has_broken {
+        ending.proposal.take().map(|edits| task.offer_edits(tx, &job.chat, edits)).transpose()?;
+        if has_broken && !is_reflection {
             task.offer_mending(tx, &job.chat, &ending.text)?;
         }
         if job.stage != Stage::Waiting {
@@ -176,6 +179,8 @@ impl Scheduler {
         match ending.upshot {
             Upshot::Stopped => false,
             _ if job.cause != Cause::Schedule || ending.text == CUT_OFF => true,
+            // It runs at night, and catches up by itself.
+            _ if task.plan.work.is_reflection() => false,
             Upshot::Skipped => !earlier.is_some_and(was_skipped_today),
             _ => task.due_at.is_none_or(|due| due - now() > NEXT_TRY_SOON),
         }
@@ -218,6 +223,9 @@ impl Scheduler {
                 format!("\"{name}\" could not run. {error}")
             }
             Upshot::Stopped if is_news => format!("\"{name}\" was stopped.{error}"),
+            Upshot::Silent if job.cause == Cause::Owner && task.plan.work.is_reflection() => {
+                format!("\"{name}\" ran. {said}")
+            }
             Upshot::Silent if job.cause == Cause::Owner => {
                 format!("\"{name}\" ran, and had nothing to say.")
             }

@@ -17,7 +17,7 @@ use crate::gate::{Origin, RunState};
 use crate::protocol::{Brief, Incoming};
 use crate::store::{self, Outcome, Tx};
 use crate::tasks::{
-    Cause, Ending, Job, JobId, SILENCE, Script, Stage, Task, Upshot, Work, local_time,
+    Cause, Ending, Job, JobId, Reflection, SILENCE, Script, Stage, Task, Upshot, Work, local_time,
 };
 use crate::text;
 use crate::tools::Ran;
@@ -33,6 +33,7 @@ enum Next {
     /// With its standard input.
     Script(Box<Origin>, Box<Script>, String),
     Agent,
+    Reflect(Reflection),
     End(Ending),
     /// The task has changed, and the job is not this worker's.
     Later,
@@ -65,7 +66,7 @@ impl Scheduler {
         crate::allocator::give_back_free_memory();
     }
 
-    /// Never returns [`Next::Script`]. With [`Next::Agent`], the agent has answered.
+    /// Does the work that [`Next`] names. With [`Next::Agent`], the agent has answered.
     async fn see_through(&self, id: JobId) -> Result<Next> {
         let turn = self.until_script_can_run(id).await?;
         let mut next = self.store().tx(|tx| self.begin(tx, id, turn.is_some()))?;
@@ -88,6 +89,11 @@ impl Scheduler {
             };
         }
         drop(turn);
+        if let Next::Reflect(reflection) = next {
+            let ((job, _), input) =
+                self.store().tx(|tx| Ok((job_and_task(tx, id)?, tx.job_input(id)?)))?;
+            return self.reflect(reflection, &job, input).await.map(Next::End);
+        }
         if let Next::Agent = next {
             let (job, task) = self.store().tx(|tx| job_and_task(tx, id))?;
             let _turn =
@@ -136,6 +142,7 @@ impl Scheduler {
                     tx.job_input(id)?.unwrap_or_default(),
                 )
             }
+            (_, Work::Reflection(reflection)) => Next::Reflect(*reflection),
             (_, Work::Script(_) | Work::Message(_)) => Next::Later,
             _ => self.hand_to_agent(tx, &job, &task)?,
         })

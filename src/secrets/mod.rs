@@ -187,6 +187,10 @@ impl Secrets {
         bound.map(|(name, _)| name).collect()
     }
 
+    pub fn occur_in(&self, text: &str) -> bool {
+        self.all().values().flat_map(Stored::values).any(|value| text.contains(value.expose()))
+    }
+
     /// The SSH keys of this URL's host.
     pub fn keys_for(&self, url: &Url) -> Vec<String> {
         let bound =

@@ -9,6 +9,7 @@ mod jobs;
 mod outbox;
 mod questions;
 mod runs;
+mod spoken;
 mod tasks;
 mod usage;
 
@@ -32,6 +33,7 @@ pub use self::inbox::Waiting;
 pub use self::outbox::{Delivery, Feed};
 pub use self::questions::StoredQuestion;
 pub use self::runs::{RunId, StoredRun};
+pub use self::spoken::Spoken;
 pub use self::usage::Spent;
 use crate::lock;
 
@@ -41,6 +43,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("schema-2.sql")),
     M::up(include_str!("schema-3.sql")),
     M::up(include_str!("schema-4.sql")),
+    M::up(include_str!("schema-5.sql")),
 ];
 
 #[derive(Clone)]

@@ -174,6 +174,9 @@ impl Tasks {
             Order::Delete if task.plan.work == Work::Heartbeat => {
                 bail!("The heartbeat is built in. Pause it, or empty HEARTBEAT.md.")
             }
+            Order::Delete if task.plan.work.is_reflection() => {
+                bail!("{name} is built in. Pause it, or set memory.reflection to false.")
+            }
             Order::Delete => {
                 task.rest(State::Deleted);
                 task.stop_jobs(tx, |_| true)?;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{State, Task, TaskId, Work};
 use crate::gate::{Holder, Mandate, Role, Skipped};
+use crate::memory::Edits;
 use crate::store::{Spent, Tx};
 
 pub type JobId = i64;
@@ -62,6 +63,9 @@ pub struct Ending {
     pub note: String,
     pub receipt: Option<String>,
     pub spent: Spent,
+    /// For the owner to approve.
+    #[serde(skip)]
+    pub proposal: Option<Edits>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -142,6 +146,7 @@ impl Ending {
             note: String::new(),
             receipt: None,
             spent: Spent::default(),
+            proposal: None,
         }
     }
 }

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::control::NOT_SERVING;
 use super::timing::in_zone;
-use super::{Cause, Delivered, Job, Stage, State, Task, Tasks, Upshot, Work, local_time};
+use super::{
+    Cause, Delivered, Job, OWNER, Reflection, Stage, State, Task, Tasks, Upshot, Work, local_time,
+};
 use crate::memory::checklist;
 use crate::store::{Spent, Tx};
 use crate::text::{self, count, reveal_invisible};
@@ -96,6 +98,14 @@ impl Job {
     }
 }
 
+fn built_in(tx: &Tx, guest: i64) -> Result<Vec<Task>> {
+    let named = Reflection::ALL
+        .iter()
+        .filter(|_| guest == OWNER)
+        .map(|(name, ..)| tx.task_named(OWNER, name));
+    named.filter_map(Result::transpose).collect()
+}
+
 fn grants_of(task: &Task) -> Vec<String> {
     task.plan
         .grants
@@ -108,10 +118,11 @@ fn grants_of(task: &Task) -> Vec<String> {
 impl Tasks {
     /// The heartbeat is left out while it has nothing to review.
     fn listed(&self, tx: &Tx, guest: i64, limit: u32) -> Result<Vec<Task>> {
-        let mut tasks = tx.tasks_of(guest, limit.saturating_add(1))?;
+        let mut tasks = tx.tasks_of(guest, limit.saturating_add(4))?;
         tasks.retain(|task| {
             task.plan.work != Work::Heartbeat || !matches!(checklist(&self.home), Ok(None))
         });
+        tasks.retain(|task| !task.plan.work.is_reflection());
         tasks.truncate(limit as usize);
         Ok(tasks)
     }
@@ -144,6 +155,15 @@ impl Tasks {
         );
         entries.extend((!self.are_run && !tasks.is_empty()).then(|| NOT_SERVING.trim().into()));
         entries.extend(tasks.is_empty().then(|| "There are no tasks.".into()));
+        let built_in = built_in(tx, guest)?;
+        let name = |task: &Task| {
+            format!("{}{}", task.name, if task.state == State::Active { "" } else { " (paused)" })
+        };
+        let built_in: Vec<_> = built_in.iter().map(name).collect();
+        entries.extend(
+            (!built_in.is_empty())
+                .then(|| format!("Built in, for memory: {}.", built_in.join(", "))),
+        );
         Ok(Listed {
             text: entries.join("\n\n"),
             is_marked: tasks.iter().any(|task| task.plan.is_marked),
@@ -175,6 +195,7 @@ impl Tasks {
     pub fn views(&self, tx: &Tx, guest: i64) -> Result<Vec<TaskView>> {
         self.listed(tx, guest, u32::MAX)?
             .iter()
+            .chain(&built_in(tx, guest)?)
             .map(|task| Ok(TaskView::of(task, tx.last_job(task.id)?)))
             .collect()
     }

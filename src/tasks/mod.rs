@@ -83,6 +83,24 @@ pub enum Work {
     Heartbeat,
     /// A hook whose body is the owner's own instruction.
     Dictation,
+    Reflection(Reflection),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reflection {
+    Note,
+    Tidy,
+    Audit,
+}
+
+impl Reflection {
+    /// Each with its task's name and times. The one that speaks does so by day.
+    pub const ALL: [(&str, Self, &str); 3] = [
+        ("nightly-note", Self::Note, "30 3 * * *"),
+        ("weekly-tidy", Self::Tidy, "0 4 * * 0"),
+        ("weekly-audit", Self::Audit, "0 11 * * 0"),
+    ];
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -155,7 +173,12 @@ impl Work {
             Self::Script(_) => "script",
             Self::Heartbeat => "checklist",
             Self::Dictation => "instructions",
+            Self::Reflection(_) => "reflection",
         }
+    }
+
+    pub fn is_reflection(&self) -> bool {
+        matches!(self, Self::Reflection(_))
     }
 
     pub fn is_message(&self) -> bool {
@@ -167,6 +190,15 @@ impl Work {
         match self {
             Self::Message(text) => format!("Message:\n{text}"),
             Self::Prompt(text) => format!("Prompt:\n{text}"),
+            Self::Reflection(Reflection::Note) => {
+                "It writes a note on the day, and saves what you said that is worth keeping.".into()
+            }
+            Self::Reflection(Reflection::Tidy) => {
+                "It merges repeated facts, and retires stale ones.".into()
+            }
+            Self::Reflection(Reflection::Audit) => {
+                "It reports contradictions and patterns in memory, and proposes changes.".into()
+            }
             Self::Heartbeat => "It reviews HEARTBEAT.md.".into(),
             Self::Dictation => {
                 "It takes each body as your own instruction, and returns the answer.".into()

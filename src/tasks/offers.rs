@@ -3,8 +3,9 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Job, State, Task, Work};
+use super::{Cause, Job, State, Task, Work};
 use crate::gate::{self, Grant, Holder, TaskGrant};
+use crate::memory::Edits;
 use crate::protocol::{Brief, Incoming, Question, Verdict};
 use crate::store::Tx;
 use crate::text::{self, random_id, reveal_invisible};
@@ -19,6 +20,8 @@ pub enum Offer {
     Extend(Vec<TaskGrant>),
     /// With the latest error.
     Mend(String),
+    /// The audit's changes to memory.
+    Edit(Edits),
 }
 
 impl Task {
@@ -71,6 +74,16 @@ impl Task {
             ..<_>::default()
         };
         self.offer(tx, chat, question, &Offer::Mend(error.into()))
+    }
+
+    pub fn offer_edits(&self, tx: &Tx, chat: &str, edits: Edits) -> Result<()> {
+        self.withdraw_offers(tx)?;
+        let question = Question {
+            title: "Make these changes to my memory?".into(),
+            details: edits.diff(),
+            ..<_>::default()
+        };
+        self.offer(tx, chat, question, &Offer::Edit(edits))
     }
 
     fn offer(&self, tx: &Tx, chat: &str, question: Question, offer: &Offer) -> Result<()> {
@@ -150,6 +163,14 @@ impl Offer {
                 let declined = &mut task.plan.declined;
                 declined.extend(grants.into_iter().map(|wanted| wanted.grant));
                 declined.drain(..declined.len().saturating_sub(MAX_DECLINED));
+            }
+            (Self::Edit(edits), Verdict::Yes) => {
+                tx.add_job(
+                    &task,
+                    Cause::Owner,
+                    chrono::Utc::now().timestamp(),
+                    Some(&serde_json::to_string(&edits)?),
+                )?;
             }
             (Self::Mend(error), Verdict::Yes) => {
                 let brief = Brief {

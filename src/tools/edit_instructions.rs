@@ -45,7 +45,7 @@ impl Describe for EditInstructions {
     fn describe(&self) -> Action {
         let [old, new] = [&self.old, &self.new]
             .map(|text| text.lines().map(|line| format!("{line}\n")).collect::<String>());
-        // The home has no checkpoint, so words that are replaced are gone.
+        // Words that are replaced are gone from the prompt, and a guest's have no history.
         let tier = if old.is_empty() { Tier::Reversible } else { Tier::Destructive };
         let (kind, name) = (ActionKind { tier, ..Self::ACTIONS[0] }, self.file.name());
         let preview = format!("{name}\n{}", text::diff(&old, &new));
@@ -66,7 +66,13 @@ impl Tool for EditInstructions {
 
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let Self { file, old, new } = permit.spend();
-        context.blocking(move |services| services.memory.edit(file.name(), &old, &new)).await?;
+        context
+            .services
+            .memory
+            .change(format!("Edit {}", file.name()), move |memory| {
+                memory.edit(file.name(), &old, &new)
+            })
+            .await?;
         Ok(Output::note(format!("Changed {}. It applies from the next message.", file.name())))
     }
 }

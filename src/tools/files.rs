@@ -31,6 +31,8 @@ pub struct ReadFile {
 
 register!(ReadFile);
 
+pub const READ: ActionKind = ActionKind { name: "file.read", tier: Tier::ReadOnly };
+
 impl Describe for ReadFile {
     fn describe(&self) -> Action {
         Action::on_file(Self::ACTIONS[0], "Read", &self.path, "")
@@ -40,7 +42,7 @@ impl Describe for ReadFile {
 impl Tool for ReadFile {
     const NAME: &str = "read_file";
     const DESCRIPTION: &str = "Read a text file, look at an image, or list a folder.";
-    const ACTIONS: &[ActionKind] = &[ActionKind { name: "file.read", tier: Tier::ReadOnly }];
+    const ACTIONS: &[ActionKind] = &[READ];
     const IS_CORE: bool = true;
 
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {

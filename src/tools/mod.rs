@@ -60,6 +60,7 @@ mod files;
 mod http;
 mod install_packages;
 mod long_output;
+mod recall;
 mod registry;
 mod remember;
 mod run_code;
@@ -76,7 +77,9 @@ use serde::de::DeserializeOwned;
 
 pub use self::edit_instructions::EDIT_INSTRUCTIONS;
 use self::long_output::LongOutput;
+pub use self::recall::RECALL;
 pub use self::registry::{call, core_specs, vocabulary};
+pub use self::remember::{FORGET, REMEMBER};
 pub use self::run_code::{Ran, RunShell};
 use crate::config::Home;
 use crate::folders::Folders;
@@ -118,7 +121,7 @@ pub struct Services {
     pub sandbox: Sandbox,
     pub net: Arc<Net>,
     pub folders: Arc<Folders>,
-    pub memory: Memory,
+    pub memory: Arc<Memory>,
     pub undo: Arc<Undo>,
     pub authority: Arc<Authority>,
     pub tasks: Arc<Tasks>,
@@ -154,7 +157,7 @@ impl Services {
     pub fn for_guest(&self, guest: &Guest) -> Result<Self> {
         let own_home = self.home.of_guest(guest.id)?;
         let folders = self.folders.for_guest(&own_home, &guest.folders)?;
-        Ok(self.with(folders, self.memory.for_guest(own_home, guest.sees_memory)))
+        Ok(self.with(folders, self.memory.for_guest(guest.id, own_home, guest.sees_memory).into()))
     }
 
     fn sealed_for(&self, script: &Script) -> Result<Self> {
@@ -167,7 +170,7 @@ impl Services {
         ))
     }
 
-    fn with(&self, folders: Folders, memory: Memory) -> Self {
+    fn with(&self, folders: Folders, memory: Arc<Memory>) -> Self {
         let folders = Arc::new(folders);
         Self {
             sandbox: self.sandbox.with_folders(folders.clone()),

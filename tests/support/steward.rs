@@ -68,6 +68,8 @@ impl Steward {
             ("STEWARD_HTTP__LISTEN", format!("{LOOPBACK}:0")),
             ("STEWARD_SANDBOX__IMAGE", SANDBOX_IMAGE.into()),
             ("STEWARD_SANDBOX__WARM", "0".into()),
+            // Or a test that runs at night would have requests that it does not expect.
+            ("STEWARD_MEMORY__REFLECTION", "false".into()),
             ("STEWARD_UNDO__MIN_FREE", "1MiB".into()),
             ("SSL_CERT_FILE", folder.path().join("authority.pem").display().to_string()),
             ("RUST_LOG", "trace".into()),
@@ -274,6 +276,23 @@ impl Steward {
         let database = rusqlite::Connection::open(self.path("home/state/steward.db")).unwrap();
         let mut query = database.prepare(sql).unwrap();
         query.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
+    }
+
+    /// Each hit as `PATH:LINE TEXT`.
+    #[track_caller]
+    pub fn search(&self, arguments: &[&str]) -> Vec<String> {
+        let ran = self.run(&[&["memory", "search", "--json"], arguments].concat());
+        let hits: Vec<Value> = serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{ran:?}"));
+        hits.iter()
+            .map(|hit| {
+                format!(
+                    "{}:{} {}",
+                    hit["path"].as_str().unwrap(),
+                    hit["line"],
+                    hit["text"].as_str().unwrap()
+                )
+            })
+            .collect()
     }
 
     /// Each entry as `ACTION DECISION OUTCOME`.

@@ -19,3 +19,5 @@
 # heartbeat:
 #   every: 1h
 #   hours: 08:00-22:00
+# memory:
+#   notes: [notes]

@@ -7,7 +7,7 @@ use super::script::file_named;
 use super::{CHANGE, HOOK, INSTALL, Schedule, WRITE};
 use crate::config::{Access, Zone};
 use crate::gate::{Action, Describe, Grant, Holder, Span, Target, TaskGrant};
-use crate::tasks::{HEARTBEAT, OWNER, Plan, Script, Task, Timing, Work, local_time};
+use crate::tasks::{HEARTBEAT, OWNER, Plan, Reflection, Script, Task, Timing, Work, local_time};
 use crate::text;
 use crate::tools::{Context, Services};
 
@@ -169,6 +169,10 @@ impl Schedule {
             old.is_none_or(|old| old.work != Work::Heartbeat),
             "the heartbeat follows HEARTBEAT.md (edit_instructions), and `heartbeat` in config.yaml"
         );
+        ensure!(
+            old.is_none_or(|old| !old.work.is_reflection()),
+            "it is built in, and can only be paused or run"
+        );
         let zone = match &self.timezone {
             Some(name) => Zone::try_from(name.trim().to_owned()).map_err(anyhow::Error::msg)?,
             None => old.map_or(services.tasks.zone, |old| old.zone),
@@ -249,6 +253,10 @@ fn check_name(name: &str, is_hook: bool) -> Result<()> {
         !is_hook || name.chars().all(is_plain),
         "a hook's name has only letters, digits, - and _"
     );
-    ensure!(name.to_lowercase() != HEARTBEAT, "that name is taken by the review of HEARTBEAT.md");
+    let mut built_in = Reflection::ALL.iter().map(|(name, ..)| *name).chain([HEARTBEAT]);
+    ensure!(
+        built_in.all(|taken| name.to_lowercase() != taken),
+        "that name is taken by a built-in task"
+    );
     Ok(())
 }

@@ -1,0 +1,59 @@
+//! The `memory` section.
+
+use bytesize::ByteSize;
+use serde::{Deserialize, Serialize};
+
+use super::{Provider, Secret, Servers, ServiceUrl};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MemoryConfig {
+    /// For each of USER.md and MEMORY.md in the prompt.
+    pub budget: ByteSize,
+    /// The mapped folders that are searched, by their short names.
+    pub notes: Vec<String>,
+    pub reflection: bool,
+    pub embedding_model: Option<String>,
+    pub embedding_url: Option<ServiceUrl>,
+    pub embedding_key: Option<Secret>,
+    pub remote: Option<String>,
+    pub remote_token: Option<Secret>,
+}
+
+#[derive(Clone, Debug)]
+pub struct EmbedderSpec {
+    pub url: ServiceUrl,
+    pub model: String,
+    pub key: Option<Secret>,
+}
+
+impl Default for MemoryConfig {
+    fn default() -> Self {
+        let (notes, embedding_model, embedding_url, embedding_key, remote, remote_token) =
+            <_>::default();
+        Self {
+            budget: ByteSize::kib(8),
+            notes,
+            reflection: true,
+            embedding_model,
+            embedding_url,
+            embedding_key,
+            remote,
+            remote_token,
+        }
+    }
+}
+
+impl MemoryConfig {
+    /// A provider's key goes only to its own server.
+    pub fn embedder(&self, servers: &Servers) -> Option<EmbedderSpec> {
+        let url = self.embedding_url.clone().unwrap_or_else(|| servers.url_of(Provider::OpenAi));
+        let known =
+            servers.keys.iter().find(|(server, _)| *server == url).map(|(_, key)| key.clone());
+        Some(EmbedderSpec {
+            model: self.embedding_model.clone()?,
+            key: self.embedding_key.clone().or(known),
+            url,
+        })
+    }
+}

@@ -1,0 +1,155 @@
+//! Carries the history to and from `memory.remote`.
+
+use anyhow::{Context, Result, bail};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::Memory;
+use super::history::{BY_HAND, History, is_tracked};
+use crate::config::{FIRST_SOUL, Secret, write_private};
+use crate::text;
+
+const THEIRS: &str = "refs/steward/remote";
+/// Git hosts offer to start a repository with these.
+const HARMLESS: [&str; 2] = ["README.md", "LICENSE"];
+/// With these, git and ssh find the owner's own logins, proxy and certificates.
+const PASSED_ON: [&str; 8] = [
+    "HOME",
+    "SSH_AUTH_SOCK",
+    "SSL_CERT_FILE",
+    "GIT_SSL_CAINFO",
+    "https_proxy",
+    "HTTPS_PROXY",
+    "no_proxy",
+    "NO_PROXY",
+];
+
+impl Memory {
+    pub(super) async fn sync(&self) -> Result<()> {
+        let (Some(history), Some(remote)) = (&self.history, &self.config.remote) else {
+            return Ok(());
+        };
+        let exchange = |arguments| history.exchange(arguments, self.config.remote_token.as_ref());
+        let (look, fetch) =
+            (["ls-remote", "--", remote, "refs/heads/main"], format!("+refs/heads/main:{THEIRS}"));
+        let (fetch, push) = (
+            ["fetch", "--quiet", "--no-tags", "--", remote, &fetch],
+            ["push", "--quiet", "--", remote, "HEAD:refs/heads/main"],
+        );
+        let sync = async {
+            let theirs = exchange(&look[..]).await?;
+            let ours = self.history().await?.git(&["rev-parse", "HEAD"]).await?;
+            if theirs.starts_with(ours.trim()) {
+                return Ok(());
+            }
+            if !theirs.is_empty() {
+                exchange(&fetch).await?;
+                history.check_files(THEIRS).await.context("it is not merged")?;
+                let _alone = self.changing.lock().await;
+                self.commit(BY_HAND).await;
+                history.merge().await?;
+            }
+            history.check_files("HEAD").await.context("nothing is sent to it")?;
+            exchange(&push).await.map(drop)
+        };
+        sync.await.context("memory.remote")
+    }
+}
+
+impl History {
+    async fn exchange(&self, arguments: &[&str], token: Option<&Secret>) -> Result<String> {
+        let mut git = self.command(arguments);
+        git.envs(PASSED_ON.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        if let Some(token) = token {
+            let header = format!(
+                "Authorization: Basic {}",
+                STANDARD.encode(format!("steward:{}", token.expose()))
+            );
+            git.envs([
+                ("GIT_CONFIG_COUNT", "2"),
+                ("GIT_CONFIG_KEY_0", "http.extraHeader"),
+                ("GIT_CONFIG_VALUE_0", &header),
+            ]);
+            git.envs([
+                ("GIT_CONFIG_KEY_1", "http.followRedirects"),
+                ("GIT_CONFIG_VALUE_1", "false"),
+            ]);
+        }
+        Ok(String::from_utf8_lossy(&self.run(git, &[]).await?).into())
+    }
+
+    /// A merge would write a remote's policy.yaml or link into the home, and a push would publish
+    /// whatever else the owner has committed here.
+    async fn check_files(&self, commit: &str) -> Result<()> {
+        let tree = self.git(&["ls-tree", "-r", "-z", commit]).await?;
+        let entries = tree.split('\0').filter_map(|entry| entry.split_once('\t'));
+        let links = entries.filter(|(mode, _)| !mode.starts_with("100")).map(|(_, path)| path);
+        let ever = self
+            .git(&[
+                "log",
+                "-z",
+                "--format=",
+                "--name-only",
+                "--no-renames",
+                "--diff-merges=first-parent",
+                commit,
+            ])
+            .await?;
+        let others = ever
+            .split('\0')
+            .map(str::trim)
+            .filter(|path| !path.is_empty() && !is_tracked(path) && !HARMLESS.contains(path));
+        match links.chain(others).next() {
+            Some(path) => bail!(
+                "the history has {}, which is no plain file of memory, persona or skills",
+                text::shorten(path, 100)
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// In Markdown, git itself keeps the lines of both sides. Any other file is kept twice.
+    async fn merge(&self) -> Result<()> {
+        // A kill can have cut the last one short.
+        if self.home.join(".git/MERGE_HEAD").exists() {
+            self.git(&["merge", "--abort"]).await?;
+        }
+        let is_first = self.git(&["merge-base", "HEAD", THEIRS]).await.is_err();
+        let has_own_soul = std::fs::read(self.home.join("SOUL.md"))
+            .is_ok_and(|soul| soul != FIRST_SOUL.as_bytes());
+        let merged = self
+            .git(&["merge", "--quiet", "--no-commit", "--allow-unrelated-histories", THEIRS])
+            .await;
+        if !self.home.join(".git/MERGE_HEAD").exists() {
+            return merged.map(drop);
+        }
+        let mut settled = Vec::new();
+        for path in self
+            .git(&["diff", "-z", "--name-only", "--diff-filter=U"])
+            .await?
+            .split_terminator('\0')
+        {
+            let sides = [self.content("HEAD", path).await, self.content(THEIRS, path).await];
+            let names = [path.to_owned(), format!("{path}.from-remote")];
+            for (name, content) in names.into_iter().zip(sides.into_iter().flatten()) {
+                write_private(&self.home.join(&name), &content)?;
+                settled.push(name);
+            }
+        }
+        // A new machine takes the persona that the others have.
+        if let (true, Some(soul)) =
+            (is_first && !has_own_soul, self.content(THEIRS, "SOUL.md").await)
+        {
+            write_private(&self.home.join("SOUL.md"), &soul)?;
+            settled.push("SOUL.md".into());
+        }
+        self.run(
+            self.command(&["update-index", "--add", "-z", "--stdin"]),
+            settled.join("\0").as_bytes(),
+        )
+        .await?;
+        self.git(&["commit", "--quiet", "--no-verify", "--message=Merge the remote"])
+            .await
+            .map(drop)
+    }
+}
