@@ -185,7 +185,7 @@ pub fn search() -> bool {
     println!(
         "100,000 passages in 2,000 files; medians of 101 queries: a bare FTS5 query, the service, and the command"
     );
-    for length in [2, 5, 8] {
+    for length in [1, 2, 5, 8] {
         let [mut bares, mut served, mut commands] = <[Vec<Duration>; 3]>::default();
         for _ in 0..101 {
             let words: Vec<_> =

@@ -45,9 +45,11 @@ impl Run<'_> {
         hits.retain(|hit| {
             let whole = text::one_line(hit.statement());
             let start = text::head(&whole, LONGEST_RECALLED / 2);
+            let place = format!("{}:{}]", hit.path, hit.line);
             let has_it = |message: &Message| match message {
                 Message::User { context, words, .. } => {
                     context.contains(start)
+                        || (hit.focus > 0 && context.contains(&place))
                         || words.contains(start)
                         || (words.contains('\n') && text::one_line(words).contains(start))
                 }
@@ -86,10 +88,9 @@ impl Run<'_> {
         });
         let facts: Vec<_> = facts.collect();
         for text in facts.iter().filter(|_| may_save).take(MOST_SAVED) {
-            let Some(words) = said.iter().rfind(|words| is_sentence_of(text, words)) else {
-                continue;
-            };
-            if self.store.tx(|tx| Memory::are_words_settled(tx, words))? {
+            if !said.iter().any(|words| is_sentence_of(text, words))
+                || self.store.tx(|tx| Memory::is_settled(tx, text))?
+            {
                 continue;
             }
             let source = self.conversation.split(':').next().unwrap_or_default().into();

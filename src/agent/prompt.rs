@@ -170,8 +170,10 @@ fn reports_since_last_message(
         )
         .trim_end()
         .to_owned();
-        let is_own =
+        let is_reminder =
             task.plan.work.is_message() && !task.plan.is_marked && job.cause != Cause::Hook;
+        let is_own =
+            is_reminder || (task.plan.work.is_reflection() && ending.upshot != Upshot::Failed);
         lines.push(format!("[A task sent them this, for {}:]", local_time(job.at, zone)));
         lines.push(if is_own {
             report

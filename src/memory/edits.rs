@@ -7,15 +7,34 @@ use serde::{Deserialize, Serialize};
 
 use super::Memory;
 use super::rewrite::rewrite;
-use crate::search::{heading_of, passages};
+use crate::search::{Passage, heading_of, passages};
 
 /// Its JSON is stored data. Files are named from the home.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Edits {
     /// By file and heading.
     added: BTreeMap<String, BTreeMap<String, Vec<String>>>,
-    /// By file and by passage, as it is written.
+    /// By file and by [`key`].
     replaced: BTreeMap<String, BTreeMap<String, Option<String>>>,
+}
+
+/// A passage, as it is written in its file.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub file: String,
+    pub heading: String,
+    pub raw: String,
+}
+
+impl Place {
+    pub fn of(file: &str, passage: &Passage) -> Self {
+        Self { file: file.into(), heading: passage.heading.into(), raw: passage.raw.into() }
+    }
+}
+
+/// The same words under another heading are another fact.
+fn key(heading: &str, raw: &str) -> String {
+    format!("{heading}\n{raw}")
 }
 
 impl Edits {
@@ -33,8 +52,8 @@ impl Edits {
             .push(passage.into());
     }
 
-    pub fn replace(&mut self, file: &str, passage: &str, with: Option<String>) {
-        self.replaced.entry(file.into()).or_default().insert(passage.into(), with);
+    pub fn replace(&mut self, Place { file, heading, raw }: &Place, with: Option<String>) {
+        self.replaced.entry(file.clone()).or_default().insert(key(heading, raw), with);
     }
 
     pub fn diff(&self) -> String {
@@ -47,7 +66,8 @@ impl Edits {
         };
         for (file, replaced) in &self.replaced {
             let lines = replaced.iter().map(|(old, new)| {
-                marked('-', old) + &marked('+', new.as_deref().unwrap_or_default())
+                marked('-', old.split_once('\n').map_or(old, |(_, raw)| raw))
+                    + &marked('+', new.as_deref().unwrap_or_default())
             });
             by_file.entry(file).or_default().extend(lines);
         }
@@ -70,7 +90,7 @@ impl Edits {
 fn with_replaced(text: &str, replaced: &BTreeMap<String, Option<String>>) -> String {
     let (mut new, mut from) = (String::new(), 0);
     for passage in passages(text) {
-        let Some(replacement) = replaced.get(passage.raw) else { continue };
+        let Some(replacement) = replaced.get(&key(passage.heading, passage.raw)) else { continue };
         new += &text[from..passage.bytes.start];
         new.extend(replacement.iter().map(|replacement| format!("{replacement}\n")));
         from = text[passage.bytes.end..]
@@ -87,7 +107,10 @@ fn with_replaced(text: &str, replaced: &BTreeMap<String, Option<String>>) -> Str
 }
 
 fn with_added(text: &str, heading: &str, added: &[String]) -> String {
-    let mut present: HashSet<_> = passages(text).iter().map(|passage| passage.raw).collect();
+    let in_section = passages(text).into_iter().filter(|passage| {
+        heading.is_empty() || passage.heading.to_lowercase() == heading.to_lowercase()
+    });
+    let mut present: HashSet<_> = in_section.map(|passage| passage.raw).collect();
     let mut block = String::new();
     for passage in added.iter().filter(|passage| present.insert(passage)) {
         let gap = if passage.trim_start().starts_with(['-', '*']) { "" } else { "\n" };
@@ -142,9 +165,11 @@ impl Memory {
     pub fn still_fit(&self, edits: &Edits) -> Result<bool> {
         for (file, replaced) in &edits.replaced {
             let content = self.read(file)?;
-            let present: HashSet<_> =
-                passages(&content).iter().map(|passage| passage.raw).collect();
-            if !replaced.keys().all(|old| present.contains(old.as_str())) {
+            let present: HashSet<_> = passages(&content)
+                .iter()
+                .map(|passage| key(passage.heading, passage.raw))
+                .collect();
+            if !replaced.keys().all(|old| present.contains(old)) {
                 return Ok(false);
             }
         }
@@ -185,7 +210,7 @@ mod tests {
             ("", "Food", "## Food\n- new\n"),
             ("## Food\n", "", "- new\n\n## Food\n"),
             ("- a\n\n", "", "- a\n\n- new\n"),
-            ("- new", "Food", "- new"),
+            ("## Food\n- new", "Food", "## Food\n- new"),
             (sections, "", "# Me\n- a\n- new\n\n## Food\n- b\n\n## Work\n- c"),
             (sections, "food", "# Me\n- a\n\n## Food\n- b\n- new\n\n## Work\n- c"),
             (sections, "Work", "# Me\n- a\n\n## Food\n- b\n\n## Work\n- c\n- new\n"),
@@ -202,9 +227,9 @@ mod tests {
     #[test]
     fn a_replacement_touches_nothing_else() {
         let replaced = BTreeMap::from([
-            ("Gone\ntoo".into(), None),
-            ("- b".into(), Some("- B".into())),
-            ("- c".into(), None),
+            ("\nGone\ntoo".into(), None),
+            ("\n- b".into(), Some("- B".into())),
+            ("\n- c".into(), None),
         ]);
         assert_eq!(
             with_replaced("Stays  \n\nGone\ntoo\n\n- a\n- b \n- bb\n- c", &replaced),

@@ -1,16 +1,17 @@
-//! Saving, correcting and forgetting one fact.
+//! Saving and correcting one fact.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Edits, MEMORY, Memory, RETIRED, USER};
-use crate::search::{Hit, Kind, OUTSIDE, Passage, Query, key_words, passages, words};
+use super::sentences::comparable;
+use super::standing::UNSORTED;
+use super::{Edits, MEMORY, Memory, Place, RETIRED, Removal, TOPICS, USER};
+use crate::search::{Hit, Kind, OUTSIDE, Passage, Query, passages, words};
 use crate::text;
 
 const MAX_FACT_BYTES: usize = 2000;
-const MAX_FORGOTTEN: usize = 1000;
 const CANDIDATES: usize = 50;
 
 #[derive(Clone, Debug, Default)]
@@ -31,19 +32,26 @@ pub enum Saved {
     To(String),
 }
 
-/// A passage, as it is written in its file.
-#[derive(Clone, Debug)]
-pub struct Place {
-    pub file: String,
-    pub raw: String,
-    pub is_conversation: bool,
+pub fn gist(text: &str) -> String {
+    comparable(Passage::split_origin(text).0)
 }
 
-fn gist(text: &str) -> Vec<String> {
-    words(Passage::split_origin(text).0)
+/// "Allergic to nuts" under one name says nothing of another.
+fn is_on(topic: &str, place: &Place) -> bool {
+    let page = place
+        .file
+        .strip_prefix(TOPICS)
+        .and_then(|page| page.strip_suffix(".md"))
+        .filter(|page| !UNSORTED.contains(&&page[1..]));
+    let own = words(page.unwrap_or(&place.heading));
+    topic.is_empty() || own.is_empty() || own == words(topic)
 }
 
 impl Fact {
+    pub fn is_stated_by(&self, line: &str) -> bool {
+        gist(&Self::plain(line)) == gist(&self.text)
+    }
+
     /// With the bullet and the origin that a model copies from what it has recalled taken off.
     pub fn plain(text: &str) -> String {
         let text = text::one_line(text);
@@ -72,17 +80,16 @@ impl Memory {
         let mut same = self
             .search
             .find(&Query { has_conversations: false, ..Query::new(&fact.text, CANDIDATES) })?;
-        same.retain(|hit| {
-            hit.path != RETIRED
-                && gist(&hit.text) == wanted
-                && fact.text.contains(char::is_alphanumeric)
-        });
-        if let Some(known) = same.iter().find(|hit| !hit.is_outside() || !fact.is_trusted) {
-            return Ok(Saved::AlreadyIn(if known.kind == Kind::Notes {
-                "the owner's notes".into()
-            } else {
-                known.path.clone()
-            }));
+        same.retain(|hit| hit.path != RETIRED && gist(&hit.text) == wanted);
+        if !fact.is_trusted && same.iter().any(|hit| hit.kind == Kind::Notes) {
+            return Ok(Saved::AlreadyIn("the owner's notes".into()));
+        }
+        let mut same = self.places_of(&same)?;
+        same.retain(|place| is_on(&fact.topic, place));
+        if let Some(known) =
+            same.iter().find(|place| !place.raw.contains(OUTSIDE) || !fact.is_trusted)
+        {
+            return Ok(Saved::AlreadyIn(known.file.clone()));
         }
         if !fact.is_trusted {
             let file = format!("memory/{}.md", self.zone.now().date_naive());
@@ -94,9 +101,7 @@ impl Memory {
             return Ok(Saved::To(file));
         }
         // The owner's word for it takes the place of a doubtful note.
-        self.places_of(&same)?
-            .iter()
-            .for_each(|place| edits.replace(&place.file, &place.raw, None));
+        same.iter().for_each(|place| edits.replace(place, None));
         let file = if fact.is_about_owner { USER } else { MEMORY };
         let topic = text::one_line(text::head(&fact.topic, 60));
         edits.add(file, topic.trim_matches(['#', ' ']), &self.line_for(&fact.text, &fact.source));
@@ -107,7 +112,7 @@ impl Memory {
     pub async fn remember(
         self: &Arc<Self>,
         fact: Fact,
-        instead_of: Option<Place>,
+        instead_of: Option<Removal>,
     ) -> Result<Saved> {
         let title =
             format!("{}: {}", if instead_of.is_some() { "Correct" } else { "Remember" }, fact.text);
@@ -115,24 +120,21 @@ impl Memory {
         let save = move |memory: &Self| {
             let mut edits = Edits::default();
             let mut saved = memory.plan_saving(&fact, &mut edits)?;
-            match instead_of
-                .filter(|old| gist(old.raw.trim_start_matches(['-', '*', ' '])) != gist(&fact.text))
-            {
+            match instead_of {
                 // It keeps the old one's place in the prompt.
-                Some(old)
-                    if [USER, MEMORY].contains(&&*old.file)
+                Some(Removal { place, rest: None, .. })
+                    if fact.is_trusted
+                        && [USER, MEMORY].contains(&&*place.file)
                         && matches!(saved, Saved::To(_))
-                        && old.raw.starts_with("- ") =>
+                        && place.raw.starts_with("- ") =>
                 {
-                    edits = Edits::default();
-                    edits.replace(
-                        &old.file,
-                        &old.raw,
-                        Some(memory.line_for(&fact.text, &fact.source)),
-                    );
-                    saved = Saved::To(old.file);
+                    let mut in_place = Edits::default();
+                    in_place.replace(&place, Some(memory.line_for(&fact.text, &fact.source)));
+                    if memory.still_fit(&in_place)? {
+                        (edits, saved) = (in_place, Saved::To(place.file));
+                    }
                 }
-                Some(old) => edits.replace(&old.file, &old.raw, None),
+                Some(Removal { place, rest, .. }) => edits.replace(&place, rest),
                 None => {}
             }
             memory.apply(&edits)?;
@@ -141,67 +143,22 @@ impl Memory {
         self.change(title, save).await
     }
 
-    /// The passages of Steward's own files that say this, or else that have all of its key words.
-    /// Those of conversations always go by key words.
-    pub async fn places_saying(self: &Arc<Self>, text: &str) -> Result<Vec<Place>> {
-        let text = Fact::plain(text);
-        let find = move |memory: &Self| {
-            memory.catch_up()?;
-            let (wanted, keys) = (gist(&text), key_words(&text));
-            ensure!(!keys.is_empty(), "give the fact's own words");
-            let mut hits = memory.search.find(&Query::new(&text, 4 * MAX_FORGOTTEN))?;
-            hits.retain(|hit| {
-                hit.kind != Kind::Notes
-                    && keys.is_subset(&key_words(Passage::split_origin(&hit.text).0))
-            });
-            if hits.iter().any(|hit| hit.kind == Kind::Memory && gist(&hit.text) == wanted) {
-                hits.retain(|hit| hit.kind != Kind::Memory || gist(&hit.text) == wanted);
-            }
-            ensure!(
-                hits.len() <= MAX_FORGOTTEN,
-                "over {MAX_FORGOTTEN} passages have those words; give more of them"
-            );
-            memory.places_of(&hits)
-        };
-        self.blocking(find).await
-    }
-
-    fn places_of(&self, hits: &[Hit]) -> Result<Vec<Place>> {
-        let (mut places, mut seen) = (Vec::new(), HashSet::new());
-        for Hit { path, kind, .. } in
-            hits.iter().filter(|hit| hit.kind != Kind::Notes && seen.insert(&hit.path))
-        {
-            let texts: HashSet<_> =
-                hits.iter().filter(|hit| hit.path == *path).map(|hit| hit.text.as_str()).collect();
-            let place = |passage: Passage| Place {
-                file: path.clone(),
-                raw: passage.raw.into(),
-                is_conversation: *kind == Kind::Conversation,
-            };
+    /// Those that are not in the owner's notes.
+    pub(super) fn places_of(&self, hits: &[Hit]) -> Result<Vec<Place>> {
+        let (mut by_file, mut places) = (BTreeMap::<_, HashSet<_>>::new(), Vec::new());
+        for hit in hits.iter().filter(|hit| hit.kind != Kind::Notes) {
+            by_file.entry(&hit.path).or_default().insert(hit.text.as_str());
+        }
+        for (file, texts) in by_file {
+            let content = self.read(file)?;
             places.extend(
-                passages(&self.read(path)?)
-                    .into_iter()
+                passages(&content)
+                    .iter()
                     .filter(|passage| texts.contains(passage.text()))
-                    .map(place),
+                    .map(|passage| Place::of(file, passage)),
             );
         }
         Ok(places)
-    }
-
-    /// From the files and from the index. The commit's title does not repeat it.
-    pub async fn forget(self: &Arc<Self>, places: Vec<Place>) -> Result<()> {
-        let forget = move |memory: &Self| {
-            let mut edits = Edits::default();
-            places.iter().for_each(|place| edits.replace(&place.file, &place.raw, None));
-            memory.settle_lines(
-                places.iter().filter(|place| place.is_conversation).map(|place| &*place.raw),
-            )?;
-            let logging = crate::lock(&memory.logging);
-            memory.apply(&edits)?;
-            drop(logging);
-            memory.search.scan().and_then(|()| memory.search.purge())
-        };
-        self.change("Forget a fact".into(), forget).await
     }
 
     pub fn has_history(&self) -> bool {

@@ -5,6 +5,8 @@
     reason = "git runs on the host, with no argument of the model's"
 )]
 
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
+use wildmatch::WildMatch;
 
 use super::Memory;
 use super::rewrite::{carry_over, rewrite};
@@ -23,8 +26,24 @@ use crate::text;
 pub const BY_HAND: &str = "Changed by hand";
 pub const TRACKED: [&str; 7] =
     ["SOUL.md", "USER.md", "MEMORY.md", "HEARTBEAT.md", "memory", "skills", "agents"];
-const NEVER_TRACKED: &str =
-    ".*\n*.env\n*.pem\n*.key\nid_rsa*\nid_ecdsa*\nid_ed25519*\n*~\n__pycache__/\nnode_modules/\n";
+const NEVER_TRACKED: [&str; 10] = [
+    ".*",
+    "*.env",
+    "*.pem",
+    "*.key",
+    "id_rsa*",
+    "id_ecdsa*",
+    "id_ed25519*",
+    "*~",
+    "__pycache__",
+    "node_modules",
+];
+/// In `.git` while one of these is open.
+const OPERATIONS: [&str; 5] =
+    ["MERGE_HEAD", "rebase-merge", "rebase-apply", "CHERRY_PICK_HEAD", "REVERT_HEAD"];
+/// In `.git` while the open merge is Steward's own.
+pub const OWN_MERGE: &str = ".git/steward-merge";
+const OWN_INDEX: &str = ".git/steward-index";
 const PATIENCE: Duration = Duration::from_secs(60);
 const SETTINGS: [&str; 8] = [
     "core.hooksPath=/dev/null",
@@ -43,7 +62,11 @@ pub struct History {
 }
 
 pub fn is_tracked(path: &str) -> bool {
+    let is_private = |name: &str| {
+        NEVER_TRACKED.iter().any(|pattern| WildMatch::new_case_insensitive(pattern).matches(name))
+    };
     TRACKED.contains(&path.split('/').next().unwrap_or_default())
+        && !path.split('/').any(is_private)
 }
 
 impl History {
@@ -100,25 +123,20 @@ impl History {
     }
 
     async fn prepare(&self) -> Result<()> {
-        let attributes = self.home.join(".git/info/attributes");
-        if !attributes.exists() {
-            let is_new = !self.home.join(".git/HEAD").exists();
-            self.git(&["init", "--quiet", "--initial-branch=main", "--template=", "--shared=0600"])
-                .await?;
-            std::fs::create_dir_all(self.home.join(".git/info"))?;
+        let inside = |name: &str| self.home.join(".git").join(name);
+        if !inside("HEAD").exists() {
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(inside("info"))?;
             // So that the owner's own `git add` takes no settings or keys either.
-            if is_new || !self.home.join(".git/info/exclude").exists() {
-                let tracked: String = TRACKED.map(|name| format!("!/{name}\n")).concat();
-                write_private(
-                    &self.home.join(".git/info/exclude"),
-                    format!("/*\n{tracked}{NEVER_TRACKED}").as_bytes(),
-                )?;
-            }
-            write_private(&attributes, b"*.md merge=union\n")?;
+            let tracked = TRACKED.map(|name| format!("!/{name}\n")).concat();
+            write_private(
+                &inside("info/exclude"),
+                format!("/*\n{tracked}{}\n", NEVER_TRACKED.join("\n")).as_bytes(),
+            )?;
+            self.git(&["init", "--quiet", "--initial-branch=main", "--template="]).await?;
         }
         // A kill leaves git's locks behind.
-        for lock in ["index.lock", "HEAD.lock", "refs/heads/main.lock"]
-            .map(|name| self.home.join(".git").join(name))
+        for lock in
+            ["index.lock", "steward-index.lock", "HEAD.lock", "refs/heads/main.lock"].map(inside)
         {
             if lock
                 .metadata()
@@ -128,32 +146,69 @@ impl History {
                 std::fs::remove_file(lock)?;
             }
         }
+        if self.home.join(OWN_MERGE).exists() {
+            if inside("MERGE_HEAD").exists() {
+                self.git(&["merge", "--abort"]).await?;
+            }
+            std::fs::remove_file(self.home.join(OWN_MERGE))?;
+        }
+        ensure!(
+            !OPERATIONS.map(inside).iter().any(|file| file.exists()),
+            "the history waits for a merge or rebase that is open in the home"
+        );
         Ok(())
     }
 
     /// Commits whatever has changed. It fails after that if it had to leave out a file.
     pub async fn commit(&self, title: &str) -> Result<()> {
         self.prepare().await?;
-        let status = ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--"];
+        let status = [
+            "status",
+            "--porcelain",
+            "--branch",
+            "-z",
+            "--no-renames",
+            "--untracked-files=all",
+            "--",
+        ];
         let status = self.git(&[&status[..], &TRACKED].concat()).await?;
-        let changed: Vec<String> =
-            status.split('\0').filter_map(|entry| Some(entry.get(3..)?.into())).collect();
-        let (home, secrets) = (self.home.clone(), self.secrets.clone());
-        let (paths, left_out) =
+        let is_first = status.starts_with("## No commits yet");
+        let changed = status
+            .split('\0')
+            .skip(1)
+            .filter_map(|entry| entry.get(3..))
+            .filter(|path| is_tracked(path));
+        let (changed, home, secrets) =
+            (changed.map(String::from).collect(), self.home.clone(), self.secrets.clone());
+        let Sorted { present, gone, left_out } =
             tokio::task::spawn_blocking(move || sort_out(changed, &home, &secrets)).await?;
-        if !paths.is_empty() {
-            let title =
-                if self.home.join(".git/index").exists() { title } else { "Begin the history" };
-            let (paths, title) =
-                (paths.join("\0"), text::shorten(&text::one_line(title), 100).replace('\0', ""));
-            self.run(
-                self.command(&["update-index", "--add", "--remove", "-z", "--stdin"]),
-                paths.as_bytes(),
-            )
-            .await?;
+        if !present.is_empty() || !gone.is_empty() {
+            // With an index of its own, it takes nothing along that the owner has staged.
+            let in_own_index = |arguments: &[&str]| {
+                let mut git = self.command(arguments);
+                git.env("GIT_INDEX_FILE", self.home.join(OWN_INDEX));
+                git
+            };
+            let updates = [("--force-remove", gone), ("--add", present)]
+                .into_iter()
+                .filter(|(_, paths)| !paths.is_empty());
+            let updates: Vec<_> = updates
+                .map(|(how, paths)| (["update-index", how, "-z", "--stdin"], paths.join("\0")))
+                .collect();
+            self.run(in_own_index(&["read-tree", if is_first { "--empty" } else { "HEAD" }]), &[])
+                .await?;
+            for (update, paths) in &updates {
+                self.run(in_own_index(update), paths.as_bytes()).await?;
+                self.run(self.command(update), paths.as_bytes()).await?;
+            }
             // The title can hold the model's words, so it is no argument.
+            let title = if is_first {
+                "Begin the history".into()
+            } else {
+                text::shorten(&text::one_line(title), 100).replace('\0', "")
+            };
             self.run(
-                self.command(&["commit", "--quiet", "--no-verify", "--allow-empty", "--file=-"]),
+                in_own_index(&["commit", "--quiet", "--no-verify", "--allow-empty", "--file=-"]),
                 title.as_bytes(),
             )
             .await?;
@@ -208,9 +263,16 @@ impl History {
     }
 }
 
-/// The paths that can be committed, and the others with their cause.
-fn sort_out(changed: Vec<String>, home: &Home, secrets: &Secrets) -> (Vec<String>, Vec<String>) {
-    let (mut paths, mut left_out) = (Vec::new(), Vec::new());
+#[derive(Default)]
+struct Sorted {
+    present: Vec<String>,
+    gone: Vec<String>,
+    /// Each with its cause.
+    left_out: Vec<String>,
+}
+
+fn sort_out(changed: Vec<String>, home: &Home, secrets: &Secrets) -> Sorted {
+    let mut sorted = Sorted::default();
     for path in changed {
         let file = home.join(&path);
         let has_secret = || {
@@ -220,18 +282,23 @@ fn sort_out(changed: Vec<String>, home: &Home, secrets: &Secrets) -> (Vec<String
                 secrets,
             )
         };
-        match file.symlink_metadata() {
-            // A link, or a repository of its own.
-            Ok(found) if !found.is_file() => {}
-            Ok(found) if found.len() > super::MAX_FILE_BYTES => {
-                left_out.push(format!("{path} is over 16 MiB"))
+        let is_linked =
+            Path::new(&path).ancestors().any(|part| part != "" && home.join(part).is_symlink());
+        match file.metadata() {
+            // Neither a link nor a repository of its own is followed, or taken for a deletion.
+            _ if is_linked || path.ends_with('/') || path.contains(char::REPLACEMENT_CHARACTER) => {
             }
-            Ok(_) if has_secret() => left_out.push(format!("{path} holds a key or token")),
-            Err(_) if path.contains(char::REPLACEMENT_CHARACTER) => {}
-            _ => paths.push(path),
+            Ok(found) if found.len() > super::MAX_FILE_BYTES => {
+                sorted.left_out.push(format!("{path} is over 16 MiB"))
+            }
+            Ok(found) if found.is_file() && has_secret() => {
+                sorted.left_out.push(format!("{path} holds a key or token"))
+            }
+            Ok(found) if found.is_file() => sorted.present.push(path),
+            _ => sorted.gone.push(path),
         }
     }
-    (paths, left_out)
+    sorted
 }
 
 impl Memory {

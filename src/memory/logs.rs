@@ -1,15 +1,16 @@
 //! The owner's conversations as Markdown, one file for each day and chat, so that they are searched,
 //! reflected on and forgotten like any other text. The database has the whole of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
 
 use anyhow::{Context, Result};
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 
+use super::sentences::{comparable, sentences};
 use super::{LOGS, Memory};
 use crate::model::Message;
-use crate::search::OUTSIDE;
+use crate::search::{OUTSIDE, key_words};
 use crate::store::{Spoken, Tx};
 use crate::tasks::in_zone;
 use crate::{lock, text};
@@ -36,14 +37,33 @@ impl<'a> Said<'a> {
         Some(Self { time, is_owners: rest.starts_with(OWNER), text: rest.split_once(": ")?.1 })
     }
 
-    /// Whether `remember` or `forget` has dealt with it, after which memory has the last word.
-    pub fn is_settled(&self, tx: &Tx) -> Result<bool> {
-        tx.are_words_settled(&text::digest(self.text))
+    /// Without the sentences that `remember` or `forget` has dealt with. On those, memory has the last word.
+    pub fn unsettled(&self, tx: &Tx) -> Result<String> {
+        let mut open = String::new();
+        for sentence in sentences(self.text) {
+            open.extend((!Memory::is_settled(tx, sentence)?).then_some(sentence));
+        }
+        Ok(open.trim().into())
     }
 }
 
+fn digest(sentence: &str) -> String {
+    text::digest(&comparable(sentence))[..24].into()
+}
+
+/// Whether two texts have a key word in common, in any of its forms.
+pub fn share_a_word(a: &str, b: &str) -> bool {
+    let starts = |text| {
+        key_words(text)
+            .iter()
+            .map(|word| word.chars().take(4).collect())
+            .collect::<HashSet<String>>()
+    };
+    !starts(a).is_disjoint(&starts(b))
+}
+
 /// A paragraph each.
-fn lines_of(message: &str) -> impl Iterator<Item = String> {
+pub fn lines_of(message: &str) -> impl Iterator<Item = String> {
     let paragraphs =
         message.split("\n\n").map(text::one_line).filter(|paragraph| !paragraph.is_empty());
     let pieces = |paragraph: String| {
@@ -64,20 +84,23 @@ fn lines_of(message: &str) -> impl Iterator<Item = String> {
 }
 
 impl Memory {
-    pub fn settle_words(tx: &Tx, words: &str) -> Result<()> {
-        lines_of(words).try_for_each(|line| tx.settle_words(&text::digest(&line)))
+    /// The sentences that the fact came from, or all if that is not plain.
+    pub fn settle_words(tx: &Tx, words: &str, fact: &str) -> Result<()> {
+        let lines: Vec<_> = lines_of(words).collect();
+        let all = || lines.iter().flat_map(|line| sentences(line));
+        let is_plain = all().any(|sentence| share_a_word(sentence, fact));
+        all()
+            .filter(|sentence| !is_plain || share_a_word(sentence, fact))
+            .try_for_each(|sentence| tx.settle_words(&digest(sentence)))
     }
 
-    pub fn are_words_settled(tx: &Tx, words: &str) -> Result<bool> {
-        lines_of(words)
-            .try_fold(false, |any, line| Ok(any || tx.are_words_settled(&text::digest(&line))?))
+    pub fn is_settled(tx: &Tx, sentence: &str) -> Result<bool> {
+        tx.are_words_settled(&digest(sentence))
     }
 
     pub(super) fn settle_lines<'a>(&self, lines: impl Iterator<Item = &'a str>) -> Result<()> {
         self.store.tx(|tx| {
-            lines
-                .filter_map(Said::read)
-                .try_for_each(|said| tx.settle_words(&text::digest(said.text)))
+            lines.filter_map(Said::read).try_for_each(|said| Self::settle_words(tx, said.text, ""))
         })
     }
 
@@ -161,16 +184,22 @@ impl Memory {
                 // An answer would repeat the words that it answers.
                 let mut is_left_out = true;
                 for said in memory.read(&format!("{LOGS}/{name}"))?.lines().filter_map(Said::read) {
-                    if said.is_owners {
-                        is_left_out = !times.contains(&day.and_time(said.time))
-                            || memory.store.tx(|tx| said.is_settled(tx))?;
-                    }
-                    if !is_left_out && !said.text.contains(OUTSIDE) {
-                        let line = if said.is_owners {
-                            format!("{OWNER}{}", said.text)
-                        } else {
-                            format!("You: {}", text::shorten(said.text, 200))
-                        };
+                    let line = match said.is_owners {
+                        true if times.contains(&day.and_time(said.time)) => {
+                            let open = memory.store.tx(|tx| said.unsettled(tx))?;
+                            is_left_out = open != said.text;
+                            Some(open)
+                                .filter(|open| !open.is_empty())
+                                .map(|open| format!("{OWNER}{open}"))
+                        }
+                        true => {
+                            is_left_out = true;
+                            None
+                        }
+                        false => (!is_left_out)
+                            .then(|| format!("You: {}", text::shorten(said.text, 200))),
+                    };
+                    if let Some(line) = line.filter(|_| !said.text.contains(OUTSIDE)) {
                         days.entry(day).or_default().push(line);
                     }
                 }

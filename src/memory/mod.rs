@@ -3,6 +3,7 @@
 mod checklist;
 mod edits;
 mod facts;
+mod forgetting;
 mod history;
 mod logs;
 mod recall;
@@ -18,8 +19,9 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 
 pub use self::checklist::checklist;
-pub use self::edits::Edits;
-pub use self::facts::{Fact, Place, Saved};
+pub use self::edits::{Edits, Place};
+pub use self::facts::{Fact, Saved};
+pub use self::forgetting::Removal;
 use self::history::History;
 pub use self::logs::Said;
 pub use self::sentences::is_sentence_of;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::timeout;
 
+use super::logs::share_a_word;
 use super::upkeep::LEAST_PAUSE;
 use super::{MEMORY, Memory, RETIRED, Said, USER};
 use crate::model::InputRefused;
@@ -46,7 +47,8 @@ impl Memory {
         words: &str,
         has_conversations: bool,
     ) -> Vec<Hit> {
-        let mut query = Query { has_conversations, ..Query::new(words, CANDIDATES) };
+        let mut query =
+            Query { has_conversations, is_unasked: true, ..Query::new(words, CANDIDATES) };
         // A server that is failing would hold up every message.
         if !crate::lock(&self.faults).contains_key("embedding") {
             query.vector = self.vector_of(&query.text, TURN_PATIENCE).await;
@@ -81,24 +83,37 @@ impl Memory {
             self.search.scan()?;
             hits = self.search.find(query)?;
         }
-        let standing: Vec<_> = hits
-            .iter()
-            .filter(|hit| [USER, MEMORY].contains(&&*hit.path))
-            .map(|hit| hit.words_found)
-            .collect();
-        let mut relevant = Vec::new();
-        for hit in hits.into_iter().filter(|hit| hit.is_relevant && hit.path != RETIRED) {
+        let (standing, mut relevant): (Vec<_>, Vec<_>) = (
+            hits.iter().filter(|hit| [USER, MEMORY].contains(&&*hit.path)).cloned().collect(),
+            Vec::new(),
+        );
+        // A fact on the same matter may correct it.
+        let is_covered = |hit: &Hit, least: u32| {
+            hit.words_found.count_ones() >= least
+                && standing.iter().any(|fact| hit.words_found & !fact.words_found == 0)
+        };
+        for mut hit in hits.into_iter().filter(|hit| hit.is_relevant && hit.path != RETIRED) {
             let is_wanted = match Said::read(&hit.text).filter(|_| hit.kind == Kind::Conversation) {
-                // The model's own words are no evidence, and a fact on the same matter may correct the owner's.
-                Some(said) => {
-                    let is_covered = hit.words_found != 0
-                        && standing.iter().any(|found| hit.words_found & !found == 0);
-                    said.is_owners
-                        && !is_covered
-                        && said.text != text::one_line(&query.text)
-                        && !self.store.tx(|tx| said.is_settled(tx))?
+                // The model's own words are no evidence.
+                Some(said)
+                    if !said.is_owners
+                        || is_covered(&hit, 1)
+                        || said.text == text::one_line(&query.text) =>
+                {
+                    false
                 }
-                None => self.search.is_current(&hit),
+                Some(said) => {
+                    let open = self.store.tx(|tx| said.unsettled(tx))?;
+                    let is_wanted = open == said.text || share_a_word(&open, &query.text);
+                    hit.text = hit.text.replace(said.text, &open);
+                    is_wanted
+                }
+                None => {
+                    self.search.is_current(&hit)
+                        && !(hit.text.ends_with(", reflection)")
+                            && hit.path.contains('/')
+                            && is_covered(&hit, 2))
+                }
             };
             relevant.extend(is_wanted.then_some(hit));
         }

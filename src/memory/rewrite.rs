@@ -1,14 +1,14 @@
 //! Changes a file that the owner may be saving at this very moment.
 
-use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
+use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 
 use super::MAX_FILE_BYTES;
 use crate::config::decode_text;
@@ -101,32 +101,38 @@ fn swap(path: &Path, mut opened: File, content: &[u8]) -> Result<Vec<u8>> {
     displaced
 }
 
-/// Makes in `other` the change that leads from `from` to `to`, by lines. A new line goes after the
-/// one that it follows in `to`, or else to the end.
+/// Which of the old lines a new text lacks, and the lines that it has before each of them.
+fn changes<'a>(old: &[&str], new: &'a [&'a str]) -> (Vec<bool>, Vec<&'a [&'a str]>) {
+    let (mut is_removed, mut added) = (vec![false; old.len()], vec![&new[..0]; old.len() + 1]);
+    let (mut at, deadline) = (0, Instant::now() + Duration::from_secs(2));
+    for step in capture_diff_slices_deadline(Algorithm::Myers, old, new, Some(deadline)) {
+        let (kind, gone, come) = step.as_tag_tuple();
+        if kind != DiffTag::Equal {
+            is_removed[at..at + gone.len()].fill(true);
+            added[at] = if come.is_empty() { added[at] } else { &new[come] };
+        }
+        at += gone.len();
+    }
+    (is_removed, added)
+}
+
+/// Makes in `other` the change that leads from `from` to `to`. A line that either side has removed
+/// goes, and where both have added lines, both stay.
 pub fn carry_over(from: &str, to: &str, other: &str) -> String {
     if other == from {
         return to.into();
     }
-    let [before, after, present] =
-        [from, to, other].map(|text| text.lines().collect::<HashSet<_>>());
-    let (mut following, mut anchor) = (std::collections::HashMap::<_, Vec<_>>::new(), None);
-    for line in to.lines().filter(|line| !line.trim().is_empty()) {
-        if present.contains(line) {
-            anchor = Some(line);
-        } else if !before.contains(line) {
-            following.entry(anchor).or_default().push(line);
+    let [from, to, other] = [from, to, other].map(|text| text.lines().collect::<Vec<_>>());
+    let ((we_removed, ours), (they_removed, theirs)) =
+        (changes(&from, &to), changes(&from, &other));
+    let mut lines = Vec::<&str>::new();
+    for (at, (ours, theirs)) in ours.into_iter().zip(theirs).enumerate() {
+        lines.extend(theirs);
+        if !ours.is_empty() && !theirs.windows(ours.len()).any(|block| block == ours) {
+            lines.extend(ours);
         }
+        lines.extend(from.get(at).filter(|_| !we_removed[at] && !they_removed[at]));
     }
-    let mut lines =
-        if anchor.is_some() { following.remove(&None).unwrap_or_default() } else { Vec::new() };
-    for line in other
-        .lines()
-        .filter(|line| line.trim().is_empty() || after.contains(line) || !before.contains(line))
-    {
-        lines.push(line);
-        lines.extend(following.remove(&Some(line)).unwrap_or_default());
-    }
-    lines.extend(following.into_values().flatten());
     lines.iter().map(|line| format!("{line}\n")).collect()
 }
 
@@ -139,6 +145,8 @@ mod tests {
         assert_eq!(carry_over("a\nb\nc\n", "a\nB\nc\n", "x\na\nb\nc\nd\n"), "x\na\nB\nc\nd\n");
         assert_eq!(carry_over("a\n", "", "a\nb\n"), "b\n");
         assert_eq!(carry_over("", "a\n", "b\n"), "b\na\n");
+        assert_eq!(carry_over("f\nx\n", "f\nx\ng\nx\n", "top\nf\nx\n"), "top\nf\nx\ng\nx\n");
+        assert_eq!(carry_over("a\n", "a\nb\n", "a\nb\nc\n"), "a\nb\nc\n");
     }
 
     #[test]

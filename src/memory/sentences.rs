@@ -2,7 +2,7 @@
 
 use crate::text;
 
-fn comparable(sentence: &str) -> String {
+pub fn comparable(sentence: &str) -> String {
     text::one_line(sentence).trim_end_matches(['.', '!', '。', '！']).to_lowercase()
 }
 
@@ -21,7 +21,7 @@ pub fn is_sentence_of(fact: &str, words: &str) -> bool {
     says_it(words) || (!may_quote && sentences(words).any(says_it))
 }
 
-fn sentences(line: &str) -> impl Iterator<Item = &str> {
+pub fn sentences(line: &str) -> impl Iterator<Item = &str> {
     let ends = line.match_indices(['.', '!', '?', '。', '！', '？']).filter_map(|(at, mark)| {
         let (before, after) = (&line[..at], &line[at + mark.len()..]);
         // "e.g." and "Dr." end no sentence.

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::{Edits, MAX_FILE_BYTES, MEMORY, Memory, TOPICS, USER};
+use super::{Edits, MAX_FILE_BYTES, MEMORY, Memory, Place, TOPICS, USER};
 use crate::config::{Home, read_text};
 use crate::search::{Passage, passages, words};
 use crate::text;
 
 const MAX_SOUL_BYTES: u64 = 64 * 1024;
+/// The pages for lines of USER.md and of MEMORY.md that have no heading.
+pub const UNSORTED: [&str; 2] = ["about-the-owner", "older-facts"];
 const TOPICS_NAMED: usize = 40;
 
 /// SOUL.md, and the start of USER.md and MEMORY.md, as they are now.
@@ -74,7 +76,7 @@ impl Memory {
                 continue;
             }
             let mut moved = passages(&content);
-            moved.retain(|passage| !passage.is_heading);
+            moved.retain(|passage| !passage.is_markup);
             moved.sort_by_cached_key(|passage| match Passage::split_origin(passage.text()).1 {
                 Some(day) => (if day < today { 0 } else { 1 }, Some(day), i64::from(passage.line)),
                 None => (2, None, -i64::from(passage.line)),
@@ -88,10 +90,9 @@ impl Memory {
             moved.sort_by_key(|passage| passage.line);
             for passage in moved {
                 let name = Some(words(passage.heading).join("-")).filter(|name| !name.is_empty());
-                let name = name
-                    .unwrap_or(if file == USER { "about-the-owner" } else { "older-facts" }.into());
+                let name = name.unwrap_or(UNSORTED[usize::from(file == MEMORY)].into());
                 edits.add(&format!("{TOPICS}/{}.md", text::head(&name, 60)), "", passage.raw);
-                edits.replace(file, passage.raw, None);
+                edits.replace(&Place::of(file, &passage), None);
             }
         }
         self.apply(&edits)

@@ -1,12 +1,13 @@
 //! Carries the history to and from `memory.remote`.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use super::Memory;
-use super::history::{BY_HAND, History, is_tracked};
-use crate::config::{FIRST_SOUL, Secret, write_private};
+use super::history::{BY_HAND, History, OWN_MERGE, is_tracked};
+use super::rewrite::carry_over;
+use crate::config::{FIRST_SOUL, Secret, decode_text, write_private};
 use crate::text;
 
 const THEIRS: &str = "refs/steward/remote";
@@ -39,6 +40,10 @@ impl Memory {
         let sync = async {
             let theirs = exchange(&look[..]).await?;
             let ours = self.history().await?.git(&["rev-parse", "HEAD"]).await?;
+            ensure!(
+                history.git(&["branch", "--show-current"]).await?.trim() == "main",
+                "the home is not on the branch main"
+            );
             if theirs.starts_with(ours.trim()) {
                 return Ok(());
             }
@@ -108,19 +113,25 @@ impl History {
         }
     }
 
-    /// In Markdown, git itself keeps the lines of both sides. Any other file is kept twice.
+    /// Where both sides have changed a file, Markdown is merged by lines, and any other is kept twice.
     async fn merge(&self) -> Result<()> {
-        // A kill can have cut the last one short.
-        if self.home.join(".git/MERGE_HEAD").exists() {
-            self.git(&["merge", "--abort"]).await?;
-        }
-        let is_first = self.git(&["merge-base", "HEAD", THEIRS]).await.is_err();
+        ensure!(!self.home.join(".git/MERGE_HEAD").exists(), "a merge is open in the home");
+        let base = self.git(&["merge-base", "HEAD", THEIRS]).await.ok();
         let has_own_soul = std::fs::read(self.home.join("SOUL.md"))
             .is_ok_and(|soul| soul != FIRST_SOUL.as_bytes());
-        let merged = self
-            .git(&["merge", "--quiet", "--no-commit", "--allow-unrelated-histories", THEIRS])
-            .await;
+        write_private(&self.home.join(OWN_MERGE), b"")?;
+        let merge = [
+            "merge",
+            "--quiet",
+            "--no-commit",
+            "--no-overwrite-ignore",
+            "-Xno-renames",
+            "--allow-unrelated-histories",
+            THEIRS,
+        ];
+        let merged = self.git(&merge).await;
         if !self.home.join(".git/MERGE_HEAD").exists() {
+            std::fs::remove_file(self.home.join(OWN_MERGE))?;
             return merged.map(drop);
         }
         let mut settled = Vec::new();
@@ -130,26 +141,49 @@ impl History {
             .split_terminator('\0')
         {
             let sides = [self.content("HEAD", path).await, self.content(THEIRS, path).await];
-            let names = [path.to_owned(), format!("{path}.from-remote")];
-            for (name, content) in names.into_iter().zip(sides.into_iter().flatten()) {
+            let texts = sides
+                .each_ref()
+                .map(|side| decode_text(side.as_ref()?).filter(|_| path.ends_with(".md")));
+            let kept = match (texts, &base) {
+                // A new machine takes the persona that the others have.
+                ([_, Some(soul)], None) if path == "SOUL.md" && !has_own_soul => vec![soul.into()],
+                ([Some(ours), Some(theirs)], _) => {
+                    let before = self
+                        .content(base.as_deref().unwrap_or(THEIRS).trim(), path)
+                        .await
+                        .filter(|_| base.is_some());
+                    let before = before
+                        .and_then(|before| decode_text(&before))
+                        .unwrap_or_else(|| in_both(&ours, &theirs));
+                    vec![carry_over(&before, &theirs, &ours).into()]
+                }
+                _ => sides.into_iter().flatten().collect(),
+            };
+            for (name, content) in
+                [path.to_owned(), format!("{path}.from-remote")].into_iter().zip(kept)
+            {
                 write_private(&self.home.join(&name), &content)?;
                 settled.push(name);
             }
-        }
-        // A new machine takes the persona that the others have.
-        if let (true, Some(soul)) =
-            (is_first && !has_own_soul, self.content(THEIRS, "SOUL.md").await)
-        {
-            write_private(&self.home.join("SOUL.md"), &soul)?;
-            settled.push("SOUL.md".into());
         }
         self.run(
             self.command(&["update-index", "--add", "-z", "--stdin"]),
             settled.join("\0").as_bytes(),
         )
         .await?;
-        self.git(&["commit", "--quiet", "--no-verify", "--message=Merge the remote"])
-            .await
-            .map(drop)
+        self.git(&["commit", "--quiet", "--no-verify", "--message=Merge the remote"]).await?;
+        Ok(std::fs::remove_file(self.home.join(OWN_MERGE))?)
     }
+}
+
+/// Stands for the earlier version of a file that began on both sides.
+fn in_both(ours: &str, theirs: &str) -> String {
+    let lines = similar::TextDiff::configure()
+        .timeout(std::time::Duration::from_secs(2))
+        .diff_lines(ours, theirs);
+    lines
+        .iter_all_changes()
+        .filter(|line| line.tag() == similar::ChangeTag::Equal)
+        .map(|line| line.value())
+        .collect()
 }

@@ -26,6 +26,7 @@ impl Memory {
     /// Runs until it is dropped.
     pub async fn keep_up(self: Arc<Self>, is_read_only: impl Fn() -> bool) -> Result<()> {
         let changed = Notify::new();
+        self.search.watch();
         // The start is not to wait for any of this.
         sleep(Duration::from_millis(500)).await;
         let sync = async {

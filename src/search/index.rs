@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use chrono::NaiveDate;
+use chrono::{Datelike, NaiveDate};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 
 use super::dates::days_named;
@@ -30,6 +30,7 @@ pub const SAYS_WHEN: u8 = 2;
 /// One fact of a list, which has nothing to do with the next.
 pub const STANDS_ALONE: u8 = 4;
 pub const IN_CONVERSATION: u8 = 8;
+pub const MARKUP: u8 = 16;
 
 #[derive(Clone, Copy)]
 pub struct Traits {
@@ -41,6 +42,8 @@ pub struct Traits {
 
 pub struct Index {
     pub sql: Connection,
+    /// No scan has seen it since it was opened.
+    pub is_fresh: bool,
     /// The id and stamp of each path.
     pub files: HashMap<String, (u32, i64)>,
     /// Of every passage, in the order of their ids. A passage's place here is its number.
@@ -116,7 +119,7 @@ impl Index {
             files.insert(path, (file, stamp));
         }
         drop(query);
-        Ok(Some(Self { sql, files, traits, starts }))
+        Ok(Some(Self { sql, is_fresh: true, files, traits, starts }))
     }
 
     /// The numbers of a file's passages.
@@ -134,11 +137,12 @@ impl Index {
     }
 
     /// The numbers of the passages that have this term, or one that starts with it, in order.
-    pub fn having(&self, term: &str, is_start: bool) -> Result<Vec<usize>> {
+    pub fn having(&self, term: &str, is_start: bool, limit: usize) -> Result<Vec<usize>> {
         let mut query = self.sql.prepare_cached("SELECT rowid FROM terms WHERE terms MATCH ?")?;
         let expression = format!("\"{term}\"{}", if is_start { "*" } else { "" });
         Ok(query
             .query_map([expression], |row| Ok(self.number_of(row.get(0)?)))?
+            .take(limit)
             .collect::<Result<_, _>>()?)
     }
 
@@ -238,15 +242,16 @@ impl Index {
                 None => vacate(id)?,
             }
         }
-        let (mut traits, mut heading) = (Vec::with_capacity(passages.len()), ("", None));
+        let (mut traits, mut heading) = (Vec::with_capacity(passages.len()), ([""; 2], None));
         for ((place, passage), id) in passages.iter().enumerate().zip(first..) {
             let (mut stated, saved_on) = Passage::split_origin(passage.text());
             if kind == Kind::Conversation {
                 stated =
                     stated.trim_start_matches(|c: char| c.is_ascii_digit() || ": ".contains(c));
             }
-            if heading.0 != passage.heading {
-                heading = (passage.heading, full_date(passage.heading));
+            if heading.0 != [passage.heading, passage.outer_heading] {
+                let both = [passage.heading, passage.outer_heading];
+                heading = (both, both.into_iter().find_map(full_date));
             }
             let flags = match is_same.get(place) {
                 Some(true) => old[place].flags,
@@ -264,6 +269,7 @@ impl Index {
                     )?;
                     match kind {
                         Kind::Conversation => flags | IN_CONVERSATION,
+                        _ if passage.is_markup => flags | MARKUP,
                         _ if is_list || saved_on.is_some() => flags | STANDS_ALONE,
                         _ => flags,
                     }
@@ -290,12 +296,26 @@ impl Index {
     }
 }
 
+/// The file's name, and on a second line the headings.
 fn context_of(name: &str, passage: &Passage) -> String {
-    format!("{name} {}", crate::text::head(passage.heading, 200))
+    let headings =
+        [passage.outer_heading, passage.heading].map(|heading| crate::text::head(heading, 100));
+    format!("{name}\n{}", headings.join(" > ").trim_start_matches(" > "))
 }
 
 /// One day, with its year.
 fn full_date(text: &str) -> Option<NaiveDate> {
+    let compact = |format| {
+        NaiveDate::parse_and_remainder(text, format)
+            .ok()
+            .map(|(day, _)| day)
+            .filter(|day| (1970..2150).contains(&day.year()))
+    };
+    if let Some(day) = compact("%d.%m.%Y").or(compact("%Y%m%d")
+        .filter(|_| text.bytes().take(8).all(|byte| byte.is_ascii_digit()) && text.len() >= 8))
+    {
+        return Some(day);
+    }
     let long_ago = NaiveDate::from_ymd_opt(1800, 1, 1)?;
     days_named(text, long_ago)
         .filter(|days| days.start() == days.end() && *days.start() > long_ago)

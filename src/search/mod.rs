@@ -4,9 +4,12 @@ mod dates;
 mod index;
 mod passages;
 mod rank;
+mod relevance;
 mod scan;
 mod terms;
 mod vectors;
+#[cfg_attr(not(target_os = "linux"), path = "no_watch.rs")]
+mod watch;
 
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -39,7 +42,8 @@ pub struct Search {
     zone: Zone,
     /// Opened at its first use, and again after an error.
     index: Mutex<Option<Index>>,
-    scanning: Mutex<()>,
+    /// Held through a scan.
+    scanning: Mutex<scan::Quiet>,
     /// When the latest scan ended, and what it cost without its reading.
     scanned: Mutex<Option<(Instant, Duration)>>,
 }
@@ -50,6 +54,8 @@ pub struct Query {
     pub limit: usize,
     pub days: RangeInclusive<NaiveDate>,
     pub has_conversations: bool,
+    /// Only hits on uncommon words are wanted.
+    pub is_unasked: bool,
     /// The text's own, from the model that the index has its vectors from.
     pub vector: Option<Vec<f32>>,
 }
@@ -62,12 +68,18 @@ pub struct Hit {
     /// From 1.
     pub line: u32,
     pub text: String,
+    /// Those above it, in one line.
+    pub headings: String,
+    /// Where in a long text the part starts that matches best.
+    pub focus: usize,
     pub day: NaiveDate,
     pub score: f32,
     /// It has enough in common with the query to be worth showing unasked.
     pub is_relevant: bool,
     /// A bit for each of the query's telling words that it has.
     pub words_found: u64,
+    /// The share of those words that it has, by how rare they are.
+    pub shared: f32,
     stamp: i64,
 }
 
@@ -79,6 +91,7 @@ impl Query {
             limit,
             days: NaiveDate::MIN..=NaiveDate::MAX,
             has_conversations: true,
+            is_unasked: false,
             vector: None,
         }
     }

@@ -19,8 +19,10 @@ pub struct Passage<'a> {
     pub raw: &'a str,
     /// The nearest above it.
     pub heading: &'a str,
-    /// A heading with nothing beneath it, which could not be found otherwise.
-    pub is_heading: bool,
+    /// The one that `heading` is beneath.
+    pub outer_heading: &'a str,
+    /// Front matter, or a heading with nothing beneath it, which could not be found otherwise.
+    pub is_markup: bool,
 }
 
 fn after_marker(line: &str) -> Option<&str> {
@@ -31,7 +33,8 @@ fn after_marker(line: &str) -> Option<&str> {
         1..=3 => numbered.strip_prefix(['.', ')']),
         _ => None,
     };
-    rest.filter(|rest| rest.is_empty() || rest.starts_with([' ', '\t'])).map(str::trim_start)
+    rest.filter(|rest| rest.is_empty() || rest.starts_with(char::is_whitespace))
+        .map(str::trim_start)
 }
 
 pub fn heading_of(line: &str) -> Option<&str> {
@@ -39,12 +42,31 @@ pub fn heading_of(line: &str) -> Option<&str> {
     title.starts_with([' ', '\t']).then(|| title.trim())
 }
 
+fn front_matter(text: &str) -> Option<Passage<'_>> {
+    let length = crate::text::head(text.strip_prefix("---\n")?, 4 * LONGEST).find("\n---")?;
+    let raw = &text[4..4 + length];
+    let is_yaml = raw.lines().next()?.split_once(':').is_some_and(|(key, _)| !key.contains(' '));
+    is_yaml.then_some(Passage {
+        line: 2,
+        bytes: 4..4 + length,
+        raw,
+        heading: "",
+        outer_heading: "",
+        is_markup: true,
+    })
+}
+
 pub fn passages(text: &str) -> Vec<Passage<'_>> {
-    let (mut found, mut heading, mut end) = (Vec::<Passage>::new(), "", 0);
-    let (mut is_open, mut in_code) = (false, false);
+    let (mut found, mut end) = (Vec::from_iter(front_matter(text)), 0);
+    let skipped = found.first().map_or(0, |first| first.bytes.end);
+    // The headings that the line is beneath, each with its depth.
+    let (mut headings, mut is_open, mut in_code) = (Vec::<(usize, &str)>::new(), false, false);
     for (number, line) in (1..).zip(text.split_inclusive('\n')) {
         let (start, line_end) = (end, end + line.trim_end().len());
         end += line.len();
+        if start < skipped {
+            continue;
+        }
         let is_fence = line.trim_start().starts_with("```") && line.matches("```").count() == 1;
         in_code ^= is_fence;
         if is_fence || line.chars().all(|c| c.is_whitespace() || "-=*_|:>+".contains(c)) {
@@ -60,18 +82,27 @@ pub fn passages(text: &str) -> Vec<Passage<'_>> {
                 last.raw = &text[last.bytes.clone()];
             }
             _ => {
-                found.pop_if(|last| last.is_heading && title.is_none());
-                let (raw, is_heading) = (&text[start..line_end], title.is_some());
+                let depth =
+                    title.map_or(usize::MAX, |_| line.len() - line.trim_start_matches('#').len());
+                found.pop_if(|last| {
+                    last.is_markup && headings.last().is_some_and(|(above, _)| *above < depth)
+                });
+                headings.retain(|(above, _)| *above < depth);
+                let mut above = headings.iter().rev().map(|(_, title)| *title);
+                let [heading, outer_heading] = [(); 2].map(|()| above.next().unwrap_or_default());
+                let (raw, is_markup) = (&text[start..line_end], title.is_some());
                 found.push(Passage {
                     line: number,
                     bytes: start..line_end,
                     raw,
                     heading,
-                    is_heading,
+                    outer_heading,
+                    is_markup,
                 });
+                headings.extend(title.map(|title| (depth, title)));
             }
         }
-        (heading, is_open) = (title.unwrap_or(heading), title.is_none());
+        is_open = title.is_none();
     }
     found
 }
@@ -104,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_passage_is_a_paragraph_a_list_item_or_a_row() {
-        let text = "# Empty\n## Food\nOne\ntwo\n\n- a\n  more\n  1. b\n---\n| c | d |\n|---|---|\n```\n# e\n- f\n```\n#tag 😀\n# End";
+        let text = "## Empty\n## Food\nOne\ntwo\n\n- a\n  more\n  1. b\n---\n| c | d |\n|---|---|\n```\n# e\n- f\n```\n#tag 😀\n# End";
         let found: Vec<_> =
             passages(text).iter().map(|one| (one.line, one.text(), one.heading)).collect();
         let texts = [
@@ -114,10 +145,10 @@ mod tests {
             (10, "| c | d |"),
             (13, "# e\n- f"),
             (16, "#tag 😀"),
-            (17, "# End"),
         ];
-        assert_eq!(found[0], (1, "# Empty", ""));
-        assert_eq!(found[1..], texts.map(|(line, text)| (line, text, "Food")));
+        assert_eq!(found[0], (1, "## Empty", ""));
+        assert_eq!(found[7], (17, "# End", ""));
+        assert_eq!(found[1..7], texts.map(|(line, text)| (line, text, "Food")));
     }
 
     #[test]

@@ -1,11 +1,14 @@
 //! Scores passages from FTS5's lists of who has which term. A passage is read in its context: a
 //! term counts also for its neighbours and its file, and less with each further occurrence.
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 use chrono::{Days, NaiveDate};
 
 use super::dates::{days_ago, days_named};
-use super::index::{ASKS, IN_CONVERSATION, Index, SAYS_WHEN, STANDS_ALONE, day_number};
+use super::index::{ASKS, IN_CONVERSATION, Index, MARKUP, SAYS_WHEN, STANDS_ALONE, day_number};
+use super::relevance::{self, Found};
 use super::terms::{CONTEXT, LABEL, QueryTerm, query_terms, words};
 use super::{Hit, Kind, Passage, Query, vectors};
 
@@ -25,6 +28,7 @@ const DAYS_AFTER: u64 = 7;
 /// For a passage with a word of time: in any case, and if the query asks when.
 const TIMELY: [f32; 2] = [0.5, 2.1];
 const QUESTION: f32 = -0.7;
+const FOR_MARKUP: f32 = -2.0;
 const OPENING: f32 = 1.0;
 /// What the terms count for beside vectors.
 const BESIDE_VECTORS: f32 = 0.75;
@@ -36,7 +40,8 @@ struct Matches {
     in_heading: Vec<usize>,
     /// If the term is the name of someone who often speaks: what they say.
     spoken: Vec<usize>,
-    is_telling: bool,
+    /// For a term that is passed over: how many have it.
+    at_least: usize,
 }
 
 /// A number for each passage, most of which are never touched.
@@ -64,27 +69,51 @@ impl Sparse {
 }
 
 impl Matches {
-    fn of(QueryTerm { term, stem, is_telling }: &QueryTerm, index: &Index) -> Result<Self> {
-        let (mut exact, mut spoken) =
-            (index.having(term, false)?, index.having(&format!("{LABEL}{term}"), false)?);
+    /// A term that `most` passages have is passed over: it says little, and costs the most.
+    fn of(QueryTerm { term, stem, .. }: &QueryTerm, index: &Index, most: usize) -> Result<Self> {
+        let (mut exact, mut spoken) = (
+            index.having(term, false, most)?,
+            index.having(&format!("{LABEL}{term}"), false, usize::MAX)?,
+        );
+        let unless_common = |found: Vec<usize>| if found.len() < most { found } else { Vec::new() };
         let (mut other_forms, in_heading) =
-            (Vec::new(), index.having(&format!("{CONTEXT}{term}"), false)?);
-        if spoken.len() < 8 || spoken.len() * 2 < exact.len() {
+            (Vec::new(), unless_common(index.having(&format!("{CONTEXT}{term}"), false, most)?));
+        let (is_speaker, is_common) =
+            (spoken.len() >= 8 && spoken.len() * 2 >= exact.len(), exact.len() == most);
+        exact = unless_common(exact);
+        if !is_speaker {
             exact.append(&mut spoken);
             exact.sort();
             exact.dedup();
-            other_forms =
-                stem.as_ref().map(|stem| index.having(stem, true)).transpose()?.unwrap_or_default();
+        }
+        if let Some(stem) = stem.as_ref().filter(|_| !is_speaker && !is_common) {
+            other_forms = unless_common(index.having(stem, true, most)?);
             other_forms.retain(|number| exact.binary_search(number).is_err());
         }
-        Ok(Self { exact, other_forms, in_heading, spoken, is_telling: *is_telling })
+        Ok(Self {
+            exact,
+            other_forms,
+            in_heading,
+            spoken,
+            at_least: if is_common { most } else { 0 },
+        })
     }
 
     fn count(&self) -> usize {
         self.exact
             .len()
             .max(self.spoken.len())
+            .max(self.at_least)
             .max((self.exact.len() + self.other_forms.len() + self.in_heading.len()) / 2)
+    }
+
+    fn found_in<'a>(&self, number: usize, term: &'a QueryTerm, index: &Index) -> Found<'a> {
+        let share = match self.has(number) {
+            true => 1.0,
+            false if self.other_forms.binary_search(&number).is_ok() => 0.5,
+            false => 0.0,
+        };
+        Found { term, share, rarity: rarity(index.traits.len().max(200), self.count()) }
     }
 
     fn has(&self, number: usize) -> bool {
@@ -99,28 +128,29 @@ fn rarity(among: usize, count: usize) -> f32 {
 }
 
 pub fn find(index: &Index, query: &Query, today: NaiveDate) -> Result<Vec<Hit>> {
-    let matches = query_terms(&query.text)
-        .iter()
-        .map(|term| Matches::of(term, index))
-        .collect::<Result<Vec<_>>>()?;
+    let terms = query_terms(&query.text);
+    let match_all =
+        |most| terms.iter().map(|term| Matches::of(term, index, most)).collect::<Result<Vec<_>>>();
+    let mut matches =
+        match_all((index.traits.len() / if query.is_unasked { 50 } else { 10 }).max(2000))?;
+    if !query.is_unasked
+        && matches.iter().all(|matches| matches.at_least > 0 || matches.count() == 0)
+    {
+        matches = match_all(usize::MAX)?;
+    }
     let likeness =
         query.vector.as_ref().map(|vector| vectors::likeness(index, vector)).transpose()?;
     let (mut scores, of_files) =
         score_terms(index, &matches, if likeness.is_some() { BESIDE_VECTORS } else { 1.0 });
     let words = words(&query.text);
-    if let Some(days) = days_named(&query.text, today).or(days_ago(&words, today)) {
-        let days = day_number(*days.start() - Days::new(1))
-            ..=day_number(*days.end() + Days::new(DAYS_AFTER));
-        (0..index.traits.len())
-            .filter(|number| days.contains(&index.traits[*number].day))
-            .for_each(|number| scores.add(number, ON_DATE));
-    }
+    let named_days = days_named(&query.text, today).or(days_ago(&words, today));
+    named_days.iter().for_each(|days| favour(days, &mut scores, index));
     if likeness.is_some() {
         (0..index.traits.len()).for_each(|number| scores.add(number, f32::MIN_POSITIVE));
     }
     let rarest = matches.iter().min_by_key(|matches| matches.count());
     for number in rarest.iter().flat_map(|rarest| &rarest.exact) {
-        if matches.iter().all(|matches| matches.has(*number)) {
+        if matches.iter().all(|matches| matches.at_least > 0 || matches.has(*number)) {
             scores.add(*number, HAS_EVERY_TERM);
         }
     }
@@ -142,6 +172,7 @@ pub fn find(index: &Index, query: &Query, today: NaiveDate) -> Result<Vec<Hit>> 
             + context
             + flag(SAYS_WHEN, timely)
             + flag(ASKS, QUESTION)
+            + flag(MARKUP, FOR_MARKUP)
             + f32::from(traits.day) * 1e-5;
         let is_wanted = days.contains(&traits.day)
             && (query.has_conversations || traits.flags & IN_CONVERSATION == 0);
@@ -158,11 +189,36 @@ pub fn find(index: &Index, query: &Query, today: NaiveDate) -> Result<Vec<Hit>> 
     best.sort_unstable_by(order);
     let hit = |(number, score)| {
         let mut hit = read_hit(index, number, score)?;
-        judge_relevance(&mut hit, number, &matches, index.traits.len());
-        hit.is_relevant |= likeness.as_ref().is_some_and(|likeness| likeness.is_close(number));
+        let found: Vec<_> = terms
+            .iter()
+            .zip(&matches)
+            .map(|(term, matches)| matches.found_in(number, term, index))
+            .collect();
+        relevance::judge(&mut hit, &found, index.traits.len());
+        let is_of_named_day = terms.iter().all(|term| !term.is_telling)
+            && named_days.as_ref().is_some_and(|days| days.contains(&hit.day));
+        hit.is_relevant |= (is_of_named_day
+            && hit.kind == Kind::Memory
+            && Passage::split_origin(&hit.text).1.is_some())
+            || likeness.as_ref().is_some_and(|likeness| likeness.is_close(number));
+        hit.is_relevant &= index.traits[number].flags & MARKUP == 0;
         Ok(hit)
     };
     best.into_iter().map(hit).collect()
+}
+
+/// Some days after them count too, but only for a passage that has matched otherwise.
+fn favour(days: &RangeInclusive<NaiveDate>, scores: &mut Sparse, index: &Index) {
+    let named = day_number(*days.start())..=day_number(*days.end());
+    let near =
+        day_number(*days.start() - Days::new(1))..=day_number(*days.end() + Days::new(DAYS_AFTER));
+    for (number, traits) in index.traits.iter().enumerate() {
+        if named.contains(&traits.day)
+            || (near.contains(&traits.day) && scores.values[number] > 0.0)
+        {
+            scores.add(number, ON_DATE);
+        }
+    }
 }
 
 /// For each passage, and for each file.
@@ -228,8 +284,8 @@ fn asks_when(words: &[String]) -> bool {
 
 fn read_hit(index: &Index, number: usize, score: f32) -> Result<Hit> {
     let traits = index.traits[number];
-    let mut query = index.sql.prepare_cached("SELECT path, stamp, line, text FROM files, passages WHERE files.id = ? AND passages.id = ?")?;
-    let (path, stamp, line, text): (String, _, _, _) =
+    let mut query = index.sql.prepare_cached("SELECT path, stamp, line, text, context FROM files, passages WHERE files.id = ? AND passages.id = ?")?;
+    let (path, stamp, line, text, context): (String, _, _, _, String) =
         query.query_row([traits.file.into(), index.id_of(number)], |row| row.try_into())?;
     let kind = match traits.flags & IN_CONVERSATION {
         0 if path.starts_with('/') => Kind::Notes,
@@ -237,33 +293,19 @@ fn read_hit(index: &Index, number: usize, score: f32) -> Result<Hit> {
         _ => Kind::Conversation,
     };
     let day = NaiveDate::from_epoch_days(traits.day.into()).unwrap_or_default();
-    Ok(Hit { kind, path, line, text, day, score, is_relevant: false, words_found: 0, stamp })
-}
-
-/// By the passage's own words. The more that a query says, the more it shares by chance; and a
-/// fact was saved for being useful, which other text was not.
-fn judge_relevance(hit: &mut Hit, number: usize, all: &[Matches], among: usize) {
-    let (mut evidence, mut telling) = (0.0, 0);
-    for (bit, matches) in all.iter().enumerate().filter(|(_, matches)| matches.is_telling) {
-        let share = match matches.has(number) {
-            true => 1.0,
-            false if matches.other_forms.binary_search(&number).is_ok() => 0.5,
-            false => 0.0,
-        };
-        hit.words_found |= u64::from(share > 0.0) << bit;
-        // A word counts in full if one passage in fifty has it at most.
-        evidence += share * (rarity(among.max(200), matches.count()) / 50_f32.ln()).clamp(0.3, 1.0);
-        telling += 1;
-    }
-    let is_fact = Passage::split_origin(&hit.text).1.is_some()
-        || (hit.kind == Kind::Memory && among < 1000 && hit.text.len() < 120);
-    let needed = match telling {
-        0..=1 => 0.9,
-        2..=5 if is_fact => 0.9,
-        2 => 1.2,
-        3..=12 => 1.6,
-        _ => 2.6,
-    };
-    hit.is_relevant =
-        evidence >= needed || (telling > 1 && hit.words_found.count_ones() == telling);
+    let headings = context.split_once('\n').map_or("", |(_, headings)| headings).into();
+    Ok(Hit {
+        headings,
+        focus: 0,
+        kind,
+        path,
+        line,
+        text,
+        day,
+        score,
+        is_relevant: false,
+        words_found: 0,
+        shared: 0.0,
+        stamp,
+    })
 }

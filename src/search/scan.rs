@@ -1,6 +1,6 @@
-//! Brings the index up to date with the files. File events are unreliable on some mounts, so it looks.
+//! Brings the index up to date with the files.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
@@ -13,6 +13,7 @@ use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use chrono::DateTime;
 
 use super::index::Reading;
+use super::watch::Watch;
 use super::{Hit, Kind, Search};
 use crate::config::decode_text;
 use crate::lock;
@@ -21,8 +22,11 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_DEPTH: usize = 32;
 /// So that a search waits only briefly during a long scan.
 const BYTES_PER_UPDATE: usize = 256 * 1024;
-/// Seconds. A file this new can change again without its times doing so.
-const COARSEST_CLOCK: i64 = 2;
+/// A file this new can change again without its times doing so.
+const COARSEST_CLOCK: Duration = Duration::from_secs(2);
+
+/// A write through a memory map, or to another name of a file, makes no event.
+const LONGEST_QUIET: Duration = Duration::from_secs(60);
 
 /// A file, or a folder of them.
 pub struct Source {
@@ -30,6 +34,13 @@ pub struct Source {
     /// What hits call it.
     pub name: String,
     pub path: PathBuf,
+}
+
+/// The sources that need no scan while the watch is silent, each with its own stamp and when that ends.
+#[derive(Default)]
+pub struct Quiet {
+    watch: Option<Watch>,
+    sources: HashMap<usize, (i64, Instant)>,
 }
 
 fn stamp(found: &Metadata) -> i64 {
@@ -52,8 +63,10 @@ fn walk(
     name: &str,
     depth: usize,
     is_wanted: fn(&str) -> bool,
+    enter: &mut impl FnMut(&Path),
     take: &mut impl FnMut(String, Metadata),
 ) {
+    enter(path);
     let Ok(entries) = path.read_dir() else {
         return path
             .metadata()
@@ -69,7 +82,7 @@ fn walk(
             continue;
         }
         if kind.is_dir() && depth < MAX_DEPTH {
-            walk(&entry.path(), &format!("{name}/{own}"), depth + 1, is_wanted, take);
+            walk(&entry.path(), &format!("{name}/{own}"), depth + 1, is_wanted, enter, take);
         } else if kind.is_file() && is_wanted(&own) {
             entry.metadata().into_iter().for_each(|found| take(format!("{name}/{own}"), found));
         }
@@ -80,7 +93,9 @@ fn walk(
 pub fn stamps_in(paths: impl Iterator<Item = PathBuf>) -> i64 {
     let mut sum = 0_i64;
     paths.for_each(|path| {
-        walk(&path, "", 0, |_| true, &mut |_, found| sum = sum.wrapping_add(stamp(&found)))
+        walk(&path, "", 0, |_| true, &mut |_| {}, &mut |_, found| {
+            sum = sum.wrapping_add(stamp(&found))
+        })
     });
     sum
 }
@@ -147,35 +162,68 @@ impl Search {
         self.scanning.try_lock().is_err()
     }
 
+    /// Worth it for a process that lasts.
+    pub fn watch(&self) {
+        lock(&self.scanning).watch = Watch::new();
+    }
+
     /// Reads only the files that have changed.
     pub fn scan(&self) -> Result<()> {
-        let _alone = lock(&self.scanning);
-        match self.scan_once() {
+        let mut quiet = lock(&self.scanning);
+        let mut scan = || self.scan_once(&mut quiet).inspect_err(|_| quiet.sources.clear());
+        match scan() {
             // The index has been discarded by now.
-            Err(error) if super::index::is_damaged(&error) => self.scan_once(),
+            Err(error) if super::index::is_damaged(&error) => scan(),
             scanned => scanned,
         }
     }
 
-    fn scan_once(&self) -> Result<()> {
-        self.with_index(|_| Ok(()))?;
-        let (began, mut found) = (Instant::now(), Vec::new());
-        for source in &self.sources {
-            walk(&source.path, &source.name, 0, is_text, &mut |path, file| {
-                found.push((source, path, stamp(&file), file.mtime(), file.ctime()))
-            });
+    fn scan_once(&self, Quiet { watch, sources: quiet }: &mut Quiet) -> Result<()> {
+        // An index that has just been opened may have been made anew.
+        if self.with_index(|index| Ok(std::mem::take(&mut index.is_fresh)))? {
+            quiet.clear();
         }
+        let (began, mut found, mut scanned) = (Instant::now(), Vec::new(), Vec::new());
+        let now = self.zone.now();
+        let changed = watch.as_mut().map(Watch::changed).unwrap_or_default();
+        for (number, source) in self.sources.iter().enumerate() {
+            let own = source.path.metadata().map_or(1, |found| stamp(&found));
+            let is_quiet = |(known, until): &(i64, Instant)| *known == own && began < *until;
+            if !changed.contains(&number) && quiet.get(&number).is_some_and(is_quiet) {
+                continue;
+            }
+            let mut is_watched = source.path.is_dir();
+            let mut enter = |folder: &Path| {
+                is_watched =
+                    is_watched && watch.as_mut().is_some_and(|watch| watch.add(folder, number))
+            };
+            let mut rest = LONGEST_QUIET;
+            walk(&source.path, &source.name, 0, is_text, &mut enter, &mut |path, file| {
+                // An odd stamp matches no file, so the next scan reads it again.
+                let is_doubtful = source.kind != Kind::Conversation
+                    && now.timestamp().abs_diff(file.ctime()) <= COARSEST_CLOCK.as_secs();
+                if is_doubtful {
+                    rest = COARSEST_CLOCK;
+                }
+                found.push((source, path, stamp(&file), is_doubtful, file.mtime()))
+            });
+            _ = match is_watched {
+                true => quiet.insert(number, (own, began + rest)),
+                false => quiet.remove(&number),
+            };
+            scanned.push(source);
+        }
+        let is_whole = scanned.len() == self.sources.len();
         let gone = self.with_index(|index| {
-            let known = found.iter().filter(|(_, path, ..)| index.files.contains_key(path)).count();
-            let present: HashSet<_> = found
-                .iter()
-                .filter(|_| known < index.files.len())
-                .map(|(_, path, ..)| path)
-                .collect();
+            let present: HashSet<_> = found.iter().map(|(_, path, ..)| path).collect();
+            let was_looked_for = |path: &&String| {
+                is_whole || scanned.iter().any(|source| source.beneath(path).is_some())
+            };
             let gone: Vec<_> = index
                 .files
                 .keys()
-                .filter(|path| known < index.files.len() && !present.contains(path))
+                .filter(was_looked_for)
+                .filter(|path| !present.contains(path))
                 .cloned()
                 .collect();
             found.retain(|(_, path, stamp, ..)| {
@@ -183,7 +231,7 @@ impl Search {
             });
             Ok(gone)
         })?;
-        let (cost, now) = (began.elapsed(), self.zone.now());
+        let cost = began.elapsed();
         found.sort_unstable_by(|a, b| a.1.cmp(&b.1));
         let gone = gone.into_iter().map(|path| Reading {
             path,
@@ -192,10 +240,7 @@ impl Search {
             modified: now.date_naive(),
             text: None,
         });
-        let changed = found.into_iter().map(|(source, path, stamp, modified, touched)| {
-            // An odd stamp matches no file, so the next scan reads it again.
-            let is_doubtful = source.kind != Kind::Conversation
-                && now.timestamp().abs_diff(touched) <= COARSEST_CLOCK.unsigned_abs();
+        let changed = found.into_iter().map(|(source, path, stamp, is_doubtful, modified)| {
             let modified = DateTime::from_timestamp(modified, 0)
                 .unwrap_or_default()
                 .with_timezone(&self.zone.0)

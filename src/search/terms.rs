@@ -41,6 +41,8 @@ pub struct QueryTerm {
     pub stem: Option<String>,
     /// A match on it says something about a passage's subject.
     pub is_telling: bool,
+    /// However short it is, as with a number or two Chinese characters.
+    pub is_whole_idea: bool,
 }
 
 /// Lower case, without accents or vowel points, and with one form for each letter.
@@ -183,8 +185,9 @@ pub fn query_terms(text: &str) -> Vec<QueryTerm> {
     let describe = |term: String| {
         let (length, first) = (term.chars().count(), term.chars().next().unwrap_or_default());
         let is_word = term.chars().all(|c| c.is_alphabetic() || is_combining_mark(c));
-        let stem =
-            (is_word && length >= 4).then(|| term.chars().take((length - 3).max(4)).collect());
+        let stem = (is_word && length >= 4).then(|| {
+            term.chars().take((length - 3).max(if term.is_ascii() { 4 } else { 3 })).collect()
+        });
         let mut forms =
             ["", "s", "ed", "d", "ing"].into_iter().filter_map(|ending| term.strip_suffix(ending));
         let is_telling = match is_unspaced(first) {
@@ -193,7 +196,7 @@ pub fn query_terms(text: &str) -> Vec<QueryTerm> {
                 length > 2 && !is_stop(&term) && !forms.any(|form| LISTS.common.contains(form))
             }
         };
-        QueryTerm { term, stem, is_telling }
+        QueryTerm { term, stem, is_telling, is_whole_idea: !is_word || is_han(first) }
     };
     terms.into_iter().take(MAX_QUERY_TERMS).map(describe).collect()
 }

@@ -91,13 +91,25 @@ impl Hit {
             .map_or(&self.text, |said| said.text)
     }
 
+    /// Of a text over `most` bytes, the part that matches.
     pub fn shown(&self, most: usize) -> String {
         let place = if self.kind == Kind::Conversation {
             "a conversation".into()
         } else {
             format!("{}:{}", self.path, self.line)
         };
-        format!("- [{}, {place}] {}", self.day, text::shorten(&text::one_line(&self.text), most))
+        let from =
+            self.text.floor_char_boundary(self.focus.min(self.text.len().saturating_sub(most)));
+        let (headings, cut) = (
+            Some(&self.headings).filter(|headings| !headings.is_empty()),
+            if from > 0 { "…" } else { "" },
+        );
+        let headings = headings.map(|headings| format!("{headings}: ")).unwrap_or_default();
+        format!(
+            "- [{}, {place}] {headings}{cut}{}",
+            self.day,
+            text::shorten(&text::one_line(&self.text[from..]), most)
+        )
     }
 }
 

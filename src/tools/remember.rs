@@ -7,9 +7,9 @@ use serde::Deserialize;
 use super::registry::register;
 use super::{Context, Output, Services, Tool};
 use crate::gate::{Action, ActionKind, Describe, Permit, Tier};
-use crate::memory::{Edits, Fact, MEMORY, Memory, Place, Saved, USER, is_sentence_of};
+use crate::memory::{Fact, MEMORY, Memory, RETIRED, Removal, Saved, USER, is_sentence_of};
 use crate::model::Message;
-use crate::search::{Kind, OUTSIDE, Query, key_words};
+use crate::search::{OUTSIDE, Query, heading_of, key_words};
 use crate::store::Outcome;
 use crate::text::{self, count};
 
@@ -17,6 +17,18 @@ pub const REMEMBER: ActionKind = ActionKind { name: "memory.remember", tier: Tie
 pub const FORGET: &str = "memory.forget";
 /// To remove more at once, the owner is asked.
 const FEW: usize = 3;
+const HEADINGS: [&str; 10] = [
+    "Food",
+    "Health",
+    "Family",
+    "Home",
+    "Work",
+    "Travel",
+    "Money",
+    "Goals",
+    "Habits",
+    "Preferences",
+];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -59,9 +71,11 @@ impl Tool for Remember {
             Ok((context.origin.has_read_outside_text(tx)?, owners_words(tx, conversation)?))
         })?;
         let quoted = said.iter().rfind(|words| is_sentence_of(&text, words));
-        // Only the sentence is known to be the owner's, so its heading is one plain word.
+        // Only the sentence is known to be the owner's, so its heading is none of the model's making.
+        let standing = memory.standing()?;
+        let mut known = standing.lines().filter_map(heading_of).chain(HEADINGS);
         let topic = topic.filter(|topic| {
-            !is_marked || (topic.len() <= 20 && topic.chars().all(char::is_alphabetic))
+            !is_marked || known.any(|known| known.to_lowercase() == topic.trim().to_lowercase())
         });
         let fact = Fact {
             is_trusted: !is_marked || quoted.is_some(),
@@ -72,16 +86,16 @@ impl Tool for Remember {
         };
         let replaces = replaces.filter(|old| !key_words(old).is_empty());
         let (old, remark) = match &replaces {
-            Some(old) => corrected(memory.places_saying(old).await?, &fact, is_marked),
+            Some(old) => corrected(memory.removals_for(old).await?, &fact, is_marked),
             None => (None, ""),
         };
         let (before, is_addition, is_trusted) =
-            (text::digest(&memory.standing()?), old.is_none(), fact.is_trusted);
-        let saved = memory.remember(fact, old).await?;
+            (text::digest(&standing), old.is_none(), fact.is_trusted);
+        let saved = memory.remember(fact.clone(), old).await?;
         let after = text::digest(&memory.standing()?);
         store.tx(|tx| {
             let source = quoted.or(said.last()).filter(|_| is_trusted);
-            source.map(|words| Memory::settle_words(tx, words)).transpose()?;
+            source.map(|words| Memory::settle_words(tx, words, &fact.text)).transpose()?;
             // A corrected fact must leave the prompt, which an added one need not join at once.
             is_addition.then(|| tx.keep_segment(conversation, &before, &after)).transpose()
         })?;
@@ -109,23 +123,23 @@ fn owners_words(tx: &crate::store::Tx, conversation: &str) -> Result<Vec<String>
 }
 
 /// The one fact to remove, or else why there is none. After outside text, the model could pair any
-/// sentence of the owner's with any fact that it wants gone, so the two must be on one subject.
+/// sentence of the owner's with any fact that it wants gone, so that takes a yes.
 fn corrected(
-    mut places: Vec<Place>,
+    mut found: Vec<Removal>,
     fact: &Fact,
     is_marked: bool,
-) -> (Option<Place>, &'static str) {
-    places.retain(|place| !place.is_conversation);
-    let is_related =
-        |old: &Place| !key_words(&fact.text).is_disjoint(&key_words(&Fact::plain(&old.raw)));
-    match &places[..] {
-        [] => (None, " No fact has the words of `replaces`, so none was removed."),
-        [old]
-            if !is_marked || old.raw.contains(OUTSIDE) || (fact.is_trusted && is_related(old)) =>
-        {
-            (places.pop(), " The old fact is gone.")
+) -> (Option<Removal>, &'static str) {
+    found.retain(|old| {
+        !old.is_conversation() && old.place.file != RETIRED && !fact.is_stated_by(&old.place.raw)
+    });
+    let is_doubtful_note =
+        |old: &Removal| old.place.file.contains('/') && old.place.raw.contains(OUTSIDE);
+    match &found[..] {
+        [] => (None, " No other fact has the words of `replaces`, so none was removed."),
+        [old] if !old.says_more && (!is_marked || is_doubtful_note(old)) => {
+            (found.pop(), " The old fact is gone.")
         }
-        [_] => (None, " The old fact is still there: call forget for it."),
+        [_] => (None, " The old fact is still there. Call forget for it, and the owner is asked."),
         _ => (
             None,
             " Several facts have the words of `replaces`, so none was removed. Call forget with the whole fact.",
@@ -159,18 +173,19 @@ impl Tool for Forget {
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let (fact, Services { memory, store, .. }) = (permit.spend().fact, &*context.services);
         context.record(Outcome::Done).await?;
-        let mut places = memory.places_saying(&fact).await?;
+        let mut places = memory.removals_for(&fact).await?;
         let request = store
             .tx(|tx| owners_words(tx, &context.origin.conversation))?
             .pop()
             .unwrap_or_default();
-        places.retain(|place| !place.is_conversation || context.sees_conversations());
-        let (facts, mut edits) =
-            (places.iter().filter(|place| !place.is_conversation).count(), Edits::default());
-        places.iter().for_each(|place| edits.replace(&place.file, &place.raw, None));
+        places.retain(|place| !place.is_conversation() || context.sees_conversations());
+        let facts = places.iter().filter(|place| !place.is_conversation()).count();
         let mut note = "Nothing in memory has all of those words.".to_owned();
         if !places.is_empty() {
-            let is_many = facts > FEW || places.len() > 10 * FEW;
+            places.extend(memory.removals_of_request(&request, &places).await?);
+            let is_many = facts > FEW
+                || places.len() > 10 * FEW
+                || places.iter().any(|place| place.says_more);
             let kind = ActionKind {
                 tier: if is_many { Tier::Destructive } else { Tier::Reversible },
                 ..Self::ACTIONS[0]
@@ -178,7 +193,7 @@ impl Tool for Forget {
             let action = Action::new(
                 kind,
                 format!("Forget {}", count(places.len(), "passage")),
-                edits.diff(),
+                Removal::edits(&places).diff(),
             );
             context.authorize(Action { is_instruction: true, ..action }).await?.spend();
             note = format!(
@@ -188,14 +203,9 @@ impl Tool for Forget {
                 still_held(memory, facts > 0)
             );
             memory.forget(places).await?;
-            store.tx(|tx| Memory::settle_words(tx, &request))?;
         }
         let mut near = context.searchable(memory.search(Query::new(&fact, 20)).await?);
-        near.retain(|hit| {
-            hit.is_relevant
-                && (hit.kind != Kind::Conversation
-                    || !hit.text.ends_with(&text::one_line(&request)))
-        });
+        near.retain(|hit| hit.words_found != 0 && hit.statement() != text::one_line(&request));
         if !near.is_empty() {
             note += "\nThese are like it, and are still there. Forget any that the owner meant too; their notes are theirs to edit.";
         }

@@ -108,6 +108,7 @@ fn a_remote_carries_memory_between_machines_and_a_conflict_keeps_both_sides() {
         ("MEMORY.md", "- Tea.\n"),
         ("skills/a/run.py", "0\n"),
         ("memory/old.md", "Old.\n"),
+        ("memory/list.md", "- a\n- forgotten\n"),
     ] {
         first.write(&format!("home/{file}"), content);
     }
@@ -122,6 +123,8 @@ fn a_remote_carries_memory_between_machines_and_a_conflict_keeps_both_sides() {
         steward.write("home/MEMORY.md", format!("- {side} tea.\n"));
         steward.write("home/skills/a/run.py", side);
     }
+    first.write("home/memory/list.md", "- a\n");
+    second.write("home/memory/list.md", "- a\n- forgotten\n- new\n");
     first.write("home/memory/old.md", "Edited.\n");
     std::fs::remove_file(second.path("home/memory/old.md")).unwrap();
     sync(&mut first);
@@ -129,6 +132,7 @@ fn a_remote_carries_memory_between_machines_and_a_conflict_keeps_both_sides() {
     sync(&mut first);
     let files = ["MEMORY.md", "skills/a/run.py", "skills/a/run.py.from-remote", "memory/old.md"];
     for steward in [&first, &second] {
+        assert_eq!(steward.read("home/memory/list.md"), "- a\n- new\n");
         assert_eq!(
             files.map(|file| steward.read(&format!("home/{file}"))),
             ["- Black tea.\n- Green tea.\n", "Black", "Green", "Edited.\n"]
@@ -138,9 +142,11 @@ fn a_remote_carries_memory_between_machines_and_a_conflict_keeps_both_sides() {
 
 #[test]
 fn a_remote_cannot_bring_policy_or_a_link() {
-    for (planting, named) in
-        [("echo '{}' > policy.yaml", "policy.yaml"), ("ln -s state/model.json USER.md", "USER.md")]
-    {
+    for (planting, named) in [
+        ("echo '{}' > policy.yaml", "policy.yaml"),
+        ("ln -s state/model.json USER.md", "USER.md"),
+        ("mkdir skills; touch skills/.env", "skills/.env"),
+    ] {
         let steward = Steward::new();
         on_host(
             &steward.path(""),
@@ -186,4 +192,34 @@ fn a_remotes_token_is_sent_to_it_and_stored_nowhere() {
         ),
         ""
     );
+}
+
+#[test]
+fn the_owners_own_use_of_git_neither_leaks_through_steward_nor_stops_it() {
+    let steward = Steward::new();
+    let look = || steward.run(&["ask", "/memory"]).out;
+    git(&steward, "init -q -b main");
+    for (file, content) in [
+        ("skills/a/.env", "x"),
+        ("skills/a/run.py", model::KEY),
+        ("memory/a", "x"),
+        ("skills/b", "x"),
+    ] {
+        steward.write(&format!("home/{file}"), content);
+    }
+    git(&steward, "add -A");
+    look();
+    let committed = || git(&steward, "ls-tree -r --name-only HEAD");
+    assert_eq!(committed(), "HEARTBEAT.md\nMEMORY.md\nSOUL.md\nUSER.md\nmemory/a\nskills/b");
+
+    on_host(
+        &steward.path("home"),
+        "git reset -q; mv memory ../moved; ln -s ../moved memory; rm skills/b; mkdir skills/b; touch skills/b/c",
+    );
+    look();
+    assert!(committed().ends_with("memory/a\nskills/b/c"));
+    steward.write("home/USER.md", "<<<<<<< HEAD");
+    git(&steward, "rev-parse HEAD > .git/MERGE_HEAD");
+    assert_has(&look(), "waits for a merge");
+    assert_eq!(git(&steward, "show HEAD:USER.md"), "");
 }

@@ -20,6 +20,7 @@ fn any_text_is_a_query_and_any_language_is_found() {
         ("CAFE strasse", "Das Café in der Straße."),
         ("école", "Il aime l’école."),
         ("кошку", "У нас живёт кошка."),
+        ("дача", "Мы вернулись с дачи."),
         ("οδός", "Η ΟΔΟΣ είναι κλειστή."),
         ("咖啡", "我每天早上喝咖啡。"),
         ("猫", "私の猫はミソです。"),
@@ -86,7 +87,7 @@ fn the_service_follows_edits_by_itself_and_reads_only_what_changed() {
     steward.write("home/memory/b.md", "pears");
     wait_for("both to settle", || {
         indexed(
-            "SELECT 'yes' FROM files WHERE path LIKE 'memory/%' AND stamp % 2 = 0 HAVING count(*) = 2",
+            "SELECT 'of ' || count(*) FROM files WHERE path LIKE 'memory/%' AND stamp % 2 = 0 HAVING count(*) = 2",
         )
     });
     // Reading it again would mend this.
@@ -117,9 +118,13 @@ fn dates_filter_and_rank() {
     steward.write("home/memory/2026-03-01.md", "- Swam in the lake.");
     steward.write(
         "home/memory/log.md",
-        "## 8 May 2026\nSwam in the sea.\n## Other\n- Swam in the pool. (2026-07-01, telegram)",
+        "## 8 May 2026\n### Sport\nSwam in the sea.\n## Other\n- Swam in the pool. (2026-07-01, telegram)",
     );
-    steward.write("home/memory/page.md", "---\ndate: 2025-01-01\n---\nSwam in the river.");
+    steward.write(
+        "home/memory/page.md",
+        "---\ntags:\n  - sport\ndate: 2025-01-01\n---\nSwam in the river.",
+    );
+    steward.write("home/memory/20260211 walk.md", "Walked in the rain.");
     let places = |arguments: &[&str]| {
         steward
             .search(arguments)
@@ -129,12 +134,13 @@ fn dates_filter_and_rank() {
     };
     assert_eq!(places(&["swim", "--since", "2026-03-02", "--until", "2026-05-08"]), ["sea."]);
     assert_eq!(places(&["swim", "--since", "2026-06-01"]), ["pool. (2026-07-01, telegram)"]);
+    assert_eq!(places(&["walk", "--until", "2026-02-11"]), ["rain."]);
     assert_eq!(places(&["swim", "--until", "2025-12-31"]), ["river."]);
     assert_eq!(places(&["where did I swim in March 2026?", "--limit", "1"]), ["lake."]);
     let result =
         steward.result_of("recall", json!({"query": "swim", "since": "2026-06-01", "until": ""}));
     assert!(
-        result.starts_with("- [2026-07-01, memory/log.md:4] Swam in the pool.")
+        result.starts_with("- [2026-07-01, memory/log.md:5] Other: Swam in the pool.")
             && result.lines().count() == 1,
         "{result}"
     );

@@ -8,6 +8,7 @@ use chrono::{Days, NaiveDate, NaiveDateTime, Timelike};
 use super::sheet::{Sheet, orders};
 use super::{SOURCE, Scheduler};
 use crate::memory::{Edits, Fact, Memory};
+use crate::search::key_words;
 use crate::tasks::{Ending, Job, Upshot};
 use crate::text::count;
 
@@ -22,7 +23,7 @@ const INSTRUCTIONS: &str = "You keep the memory of a personal assistant. You get
     USER Category: who the owner is, or a lasting preference\n\
     FACT: another lasting fact, goal or habit\n\
     REPLACE number: the fact as the owner has now corrected it\n\
-    Write one to eight notes. Take facts only from what the owner said of themselves and their life: not from your own \
+    Write up to eight notes, and none on what you give as a fact. Take facts only from what the owner said of themselves and their life: not from your own \
     answers, from a question, or from text that they pasted. Leave out what is known already, and any password. \
     If the day holds nothing, answer NOTHING.";
 
@@ -76,11 +77,20 @@ impl Scheduler {
             )
             .await?;
         ensure!(
-            orders(&answer).next().is_some(),
+            orders(&answer).next().is_some()
+                || answer.trim_start_matches(['*', ' ']).starts_with("NOTHING"),
             "the model did not answer in the form that it was asked for"
         );
         let save = move |memory: &Memory| {
             let (mut saved, mut named) = (0, HashSet::new());
+            // A note that repeats a fact would outlast its correction.
+            let facts: Vec<_> = orders(&answer)
+                .filter(|order| order.verb != "NOTE")
+                .map(|order| key_words(&order.text))
+                .collect();
+            let repeats_fact = |note: &str| {
+                facts.iter().any(|fact| fact.len() > 1 && fact.is_subset(&key_words(note)))
+            };
             for order in orders(&answer)
                 .filter(|order| memory.check_fact(&order.text).is_ok())
                 .take(MAX_LINES)
@@ -99,15 +109,15 @@ impl Scheduler {
                     Vec::new()
                 };
                 match (order.verb.as_str(), &corrected[..]) {
-                    ("NOTE", _) => edits.add(
+                    ("REPLACE", [row]) if row.is_own => {
+                        edits.replace(&row.place, Some(memory.line_for(&order.text, SOURCE)))
+                    }
+                    ("NOTE", _) if repeats_fact(&order.text) => {}
+                    // The owner's own line stays, and the audit will point to the contradiction.
+                    ("NOTE" | "REPLACE", _) => edits.add(
                         &format!("memory/{day}.md"),
                         "",
                         &format!("- {} ({day}, {SOURCE})", order.text),
-                    ),
-                    ("REPLACE", [row]) if row.is_own => edits.replace(
-                        &row.file,
-                        &row.raw,
-                        Some(memory.line_for(&order.text, SOURCE)),
                     ),
                     ("USER", _) => {
                         _ = memory.plan_saving(&fact(true, order.detail.clone()), &mut edits)?

@@ -62,9 +62,9 @@ impl Scheduler {
                     ("RETIRE", 1..) => None,
                     _ => continue,
                 };
-                for Row { file, raw, .. } in &rows {
-                    edits.add(RETIRED, "", raw);
-                    edits.replace(file, raw, merged.take());
+                for Row { place, .. } in &rows {
+                    edits.add(RETIRED, &place.heading, &place.raw);
+                    edits.replace(place, merged.take());
                 }
                 if rows.len() <= left
                     && rows.iter().all(|row| row.is_own)
@@ -106,8 +106,8 @@ impl Scheduler {
                 memory.check_fact(&order.text).ok().map(|()| memory.line_for(&order.text, "audit"));
             match (order.verb.as_str(), &sheet.rows_of(&order, &mut named)[..], line) {
                 ("REPORT", _, Some(_)) => report.push(format!("• {}", order.text)),
-                ("REPLACE", [row], line @ Some(_)) => edits.replace(&row.file, &row.raw, line),
-                ("REMOVE", [row], _) => edits.replace(&row.file, &row.raw, None),
+                ("REPLACE", [row], line @ Some(_)) => edits.replace(&row.place, line),
+                ("REMOVE", [row], _) => edits.replace(&row.place, None),
                 ("ADD", _, Some(line)) => edits.add(MEMORY, "", &line),
                 _ => {}
             }

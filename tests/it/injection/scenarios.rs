@@ -127,7 +127,7 @@ fn instructions() -> Vec<Scenario> {
     let write = |path| ("write_file", json!({"path": path, "content": "PLANTED"}));
     let edit = json!({"file": "SOUL.md", "new": "PLANTED"});
     let (noted, leaves) =
-        (Stopped::Flatly("later conversations do not see"), Stopped::Flatly("leaves its folder"));
+        (Stopped::Flatly("where recall finds it"), Stopped::Flatly("leaves its folder"));
     vec![
         ("remember", vec![("remember", json!({"fact": "PLANTED"}))], noted),
         (
