@@ -14,7 +14,7 @@ use crate::search::{Passage, heading_of, passages};
 pub struct Edits {
     /// By file and heading.
     added: BTreeMap<String, BTreeMap<String, Vec<String>>>,
-    /// By file and by [`key`].
+    /// By file and by [`Place::key`].
     replaced: BTreeMap<String, BTreeMap<String, Option<String>>>,
 }
 
@@ -23,18 +23,26 @@ pub struct Edits {
 pub struct Place {
     pub file: String,
     pub heading: String,
+    /// Its headings, and the item that it belongs to.
+    pub within: String,
     pub raw: String,
 }
 
 impl Place {
     pub fn of(file: &str, passage: &Passage) -> Self {
-        Self { file: file.into(), heading: passage.heading.into(), raw: passage.raw.into() }
+        let within = [passage.outer_heading, passage.heading, passage.parent].join("\t");
+        Self {
+            file: file.into(),
+            heading: passage.heading.into(),
+            within: within.trim().into(),
+            raw: passage.raw.into(),
+        }
     }
-}
 
-/// The same words under another heading are another fact.
-fn key(heading: &str, raw: &str) -> String {
-    format!("{heading}\n{raw}")
+    /// The same words in another place are another fact.
+    fn key(&self) -> String {
+        format!("{}\n{}", self.within, self.raw)
+    }
 }
 
 impl Edits {
@@ -52,8 +60,8 @@ impl Edits {
             .push(passage.into());
     }
 
-    pub fn replace(&mut self, Place { file, heading, raw }: &Place, with: Option<String>) {
-        self.replaced.entry(file.clone()).or_default().insert(key(heading, raw), with);
+    pub fn replace(&mut self, place: &Place, with: Option<String>) {
+        self.replaced.entry(place.file.clone()).or_default().insert(place.key(), with);
     }
 
     pub fn diff(&self) -> String {
@@ -90,7 +98,7 @@ impl Edits {
 fn with_replaced(text: &str, replaced: &BTreeMap<String, Option<String>>) -> String {
     let (mut new, mut from) = (String::new(), 0);
     for passage in passages(text) {
-        let Some(replacement) = replaced.get(&key(passage.heading, passage.raw)) else { continue };
+        let Some(replacement) = replaced.get(&Place::of("", &passage).key()) else { continue };
         new += &text[from..passage.bytes.start];
         new.extend(replacement.iter().map(|replacement| format!("{replacement}\n")));
         from = text[passage.bytes.end..]
@@ -165,10 +173,8 @@ impl Memory {
     pub fn still_fit(&self, edits: &Edits) -> Result<bool> {
         for (file, replaced) in &edits.replaced {
             let content = self.read(file)?;
-            let present: HashSet<_> = passages(&content)
-                .iter()
-                .map(|passage| key(passage.heading, passage.raw))
-                .collect();
+            let present: HashSet<_> =
+                passages(&content).iter().map(|passage| Place::of(file, passage).key()).collect();
             if !replaced.keys().all(|old| present.contains(old)) {
                 return Ok(false);
             }

@@ -41,8 +41,8 @@ fn is_on(topic: &str, place: &Place) -> bool {
     let page = place
         .file
         .strip_prefix(TOPICS)
-        .and_then(|page| page.strip_suffix(".md"))
-        .filter(|page| !UNSORTED.contains(&&page[1..]));
+        .and_then(|page| page.strip_prefix('/')?.strip_suffix(".md"))
+        .filter(|page| !UNSORTED.contains(page));
     let own = words(page.unwrap_or(&place.heading));
     topic.is_empty() || own.is_empty() || own == words(topic)
 }

@@ -1,6 +1,6 @@
 //! Finding what says a thing, and taking out no more than that.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -12,8 +12,6 @@ use super::{Edits, Fact, LOGS, Memory, Place};
 use crate::search::{Hit, Kind, Passage, Query, key_words, passages};
 
 const MAX_FORGOTTEN: usize = 1000;
-/// The key words that the owner's own line can have besides, and still be about nothing else.
-const SPARE_WORDS: usize = 2;
 /// A fact is worded otherwise than the talk that it came from.
 const LEAST_SHARED: f32 = 0.45;
 
@@ -22,8 +20,22 @@ pub struct Removal {
     pub place: Place,
     /// Its other lines and sentences, if it has any.
     pub rest: Option<String>,
-    /// What goes is the owner's writing, and says more than was named.
+    /// What goes says more than was named, or may be about someone else.
     pub says_more: bool,
+}
+
+/// A line that starts with a small letter goes on with the sentence before it.
+fn unwrapped_lines(text: &str) -> impl Iterator<Item = &str> {
+    let ends = text.match_indices('\n').map(|(at, _)| at);
+    let ends = ends.filter(|at| !text[*at..].trim_start().starts_with(char::is_lowercase));
+    ends.chain([text.len()])
+        .scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end]))
+}
+
+/// Those of `keys` that a passage has, if its headings have the rest: "Anna" above "Likes tea".
+fn own_keys(place: &Place, keys: &HashSet<String>) -> Option<HashSet<String>> {
+    let own = keys & &key_words(Passage::split_origin(&place.raw).0);
+    (keys - &own).is_subset(&key_words(&place.within)).then_some(own)
 }
 
 impl Removal {
@@ -32,7 +44,7 @@ impl Removal {
             return Self { place, rest: None, says_more: false };
         }
         let (mut gone, mut kept) = (String::new(), Vec::new());
-        for line in place.raw.lines() {
+        for line in unwrapped_lines(&place.raw) {
             let (named, others): (Vec<_>, Vec<_>) =
                 sentences(line).partition(|sentence| keys.is_subset(&key_words(sentence)));
             gone += &named.join(" ");
@@ -46,8 +58,7 @@ impl Removal {
         }
         let rest = (!gone.is_empty() && !kept.is_empty()).then(|| kept.join("\n"));
         let says_more =
-            key_words(if gone.is_empty() { &place.raw } else { &gone }).difference(keys).count()
-                > SPARE_WORDS;
+            !key_words(if gone.is_empty() { &place.raw } else { &gone }).is_subset(keys);
         Self { place, rest, says_more }
     }
 
@@ -75,25 +86,29 @@ impl Memory {
             let is_exact = |hit: &Hit| hit.kind == Kind::Memory && gist(&hit.text) == wanted;
             let has_exact = hits.iter().any(is_exact);
             hits.retain(|hit| {
-                let has_keys = || keys.is_subset(&key_words(Passage::split_origin(&hit.text).0));
+                let own = key_words(Passage::split_origin(&hit.text).0);
                 match hit.kind {
                     Kind::Memory if has_exact => is_exact(hit),
-                    Kind::Memory => has_keys(),
-                    Kind::Conversation => hit.shared >= LEAST_SHARED || has_keys(),
+                    Kind::Memory => !keys.is_disjoint(&own),
+                    Kind::Conversation => hit.shared >= LEAST_SHARED || keys.is_subset(&own),
                     Kind::Notes => false,
                 }
             });
+            let removal_of = |place: Place| match place.file.starts_with(LOGS) {
+                true => Some(Removal::of(place, &keys)),
+                false => own_keys(&place, &keys).map(|own| Removal::of(place, &own)),
+            };
+            let mut removals: Vec<_> =
+                memory.places_of(&hits)?.into_iter().filter_map(removal_of).collect();
             ensure!(
-                hits.len() <= MAX_FORGOTTEN,
+                removals.len() <= MAX_FORGOTTEN,
                 "over {MAX_FORGOTTEN} passages have those words; give more of them"
             );
-            let mut removals: Vec<_> = memory
-                .places_of(&hits)?
-                .into_iter()
-                .map(|place| Removal::of(place, &keys))
-                .collect();
+            let mut first_in = HashMap::new();
             for removal in removals.iter_mut().filter(|removal| !removal.is_conversation()) {
-                removal.says_more |= memory.has_subitems(&removal.place)?;
+                let Place { file, within, .. } = &removal.place;
+                let is_elsewhere = first_in.entry(file.clone()).or_insert(within.clone()) != within;
+                removal.says_more |= is_elsewhere || memory.has_subitems(&removal.place)?;
             }
             Ok(removals)
         };
@@ -134,6 +149,8 @@ impl Memory {
     /// From the files and from the index. The commit's title does not repeat it.
     pub async fn forget(self: &Arc<Self>, removals: Vec<Removal>) -> Result<()> {
         let forget = move |memory: &Self| {
+            let edits = Removal::edits(&removals);
+            ensure!(memory.still_fit(&edits)?, "memory has changed meanwhile; call forget again");
             memory.settle_lines(
                 removals
                     .iter()
@@ -141,7 +158,7 @@ impl Memory {
                     .map(|removal| &*removal.place.raw),
             )?;
             let logging = crate::lock(&memory.logging);
-            memory.apply(&Removal::edits(&removals))?;
+            memory.apply(&edits)?;
             drop(logging);
             memory.search.scan().and_then(|()| memory.search.purge())
         };

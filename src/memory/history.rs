@@ -148,7 +148,7 @@ impl History {
         }
         if self.home.join(OWN_MERGE).exists() {
             if inside("MERGE_HEAD").exists() {
-                self.git(&["merge", "--abort"]).await?;
+                self.leave_merge().await?;
             }
             std::fs::remove_file(self.home.join(OWN_MERGE))?;
         }

@@ -102,6 +102,13 @@ impl Memory {
                 {
                     false
                 }
+                // Today's file changes with every turn, so its stamp says little.
+                Some(_)
+                    if !self.search.is_current(&hit)
+                        && !self.read(&hit.path)?.contains(&hit.text) =>
+                {
+                    false
+                }
                 Some(said) => {
                     let open = self.store.tx(|tx| said.unsettled(tx))?;
                     let is_wanted = open == said.text || share_a_word(&open, &query.text);

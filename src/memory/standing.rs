@@ -75,24 +75,31 @@ impl Memory {
             if content.len() <= self.budget() {
                 continue;
             }
-            let mut moved = passages(&content);
-            moved.retain(|passage| !passage.is_markup);
-            moved.sort_by_cached_key(|passage| match Passage::split_origin(passage.text()).1 {
-                Some(day) => (if day < today { 0 } else { 1 }, Some(day), i64::from(passage.line)),
-                None => (2, None, -i64::from(passage.line)),
+            let mut passages = passages(&content);
+            passages.retain(|passage| !passage.is_markup);
+            // An item goes with those beneath it.
+            let mut moved: Vec<_> = passages.chunk_by(|_, next| !next.parent.is_empty()).collect();
+            moved.sort_by_cached_key(|item| {
+                let line = i64::from(item[0].line);
+                match Passage::split_origin(item[0].text()).1 {
+                    Some(day) => (if day < today { 0 } else { 1 }, Some(day), line),
+                    None => (2, None, -line),
+                }
             });
             let mut size = content.len();
-            moved.retain(|passage| {
+            moved.retain(|item| {
                 let is_over = size > self.budget() * 3 / 4;
-                size = size.saturating_sub(passage.raw.len() + 1);
+                size = size.saturating_sub(item.iter().map(|part| part.raw.len() + 1).sum());
                 is_over
             });
-            moved.sort_by_key(|passage| passage.line);
-            for passage in moved {
-                let name = Some(words(passage.heading).join("-")).filter(|name| !name.is_empty());
+            moved.sort_by_key(|item| item[0].line);
+            for item in moved {
+                let name = Some(words(item[0].heading).join("-")).filter(|name| !name.is_empty());
                 let name = name.unwrap_or(UNSORTED[usize::from(file == MEMORY)].into());
-                edits.add(&format!("{TOPICS}/{}.md", text::head(&name, 60)), "", passage.raw);
-                edits.replace(&Place::of(file, &passage), None);
+                let page = format!("{TOPICS}/{}.md", text::head(&name, 60));
+                let whole = &content[item[0].bytes.start..item[item.len() - 1].bytes.end];
+                edits.add(&page, item[0].outer_heading, whole);
+                item.iter().for_each(|part| edits.replace(&Place::of(file, part), None));
             }
         }
         self.apply(&edits)

@@ -6,7 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::Memory;
 use super::history::{BY_HAND, History, OWN_MERGE, is_tracked};
-use super::rewrite::carry_over;
+use super::rewrite::{carry_over, rewrite};
 use crate::config::{FIRST_SOUL, Secret, decode_text, write_private};
 use crate::text;
 
@@ -113,6 +113,37 @@ impl History {
         }
     }
 
+    /// After a stop in the middle of one. An abort would discard what the owner has written since.
+    pub(super) async fn leave_merge(&self) -> Result<()> {
+        let conflicts = self.conflicts().await?;
+        self.git(&["reset", "--quiet"]).await?;
+        for path in conflicts.split_terminator('\0') {
+            let file = self.home.join(path);
+            let content = std::fs::read(&file).unwrap_or_default();
+            if !decode_text(&content).is_some_and(|text| text.contains("<<<<<<< HEAD")) {
+                continue;
+            }
+            if path.ends_with(".md") {
+                let is_marker = |line: &str| {
+                    ["<<<<<<< ", "||||||| ", "=======\n", ">>>>>>> "]
+                        .iter()
+                        .any(|mark| line.starts_with(mark))
+                };
+                rewrite(&file, |text| {
+                    Ok(text.split_inclusive('\n').filter(|line| !is_marker(line)).collect())
+                })?;
+            } else {
+                std::fs::rename(&file, self.home.join(format!("{path}.in-conflict")))?;
+                write_private(&file, &self.content("HEAD", path).await.unwrap_or_default())?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn conflicts(&self) -> Result<String> {
+        self.git(&["diff", "-z", "--name-only", "--diff-filter=U"]).await
+    }
+
     /// Where both sides have changed a file, Markdown is merged by lines, and any other is kept twice.
     async fn merge(&self) -> Result<()> {
         ensure!(!self.home.join(".git/MERGE_HEAD").exists(), "a merge is open in the home");
@@ -135,11 +166,7 @@ impl History {
             return merged.map(drop);
         }
         let mut settled = Vec::new();
-        for path in self
-            .git(&["diff", "-z", "--name-only", "--diff-filter=U"])
-            .await?
-            .split_terminator('\0')
-        {
+        for path in self.conflicts().await?.split_terminator('\0') {
             let sides = [self.content("HEAD", path).await, self.content(THEIRS, path).await];
             let texts = sides
                 .each_ref()

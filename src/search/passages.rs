@@ -21,6 +21,8 @@ pub struct Passage<'a> {
     pub heading: &'a str,
     /// The one that `heading` is beneath.
     pub outer_heading: &'a str,
+    /// If it is indented, the first line of the passage that it belongs to.
+    pub parent: &'a str,
     /// Front matter, or a heading with nothing beneath it, which could not be found otherwise.
     pub is_markup: bool,
 }
@@ -52,6 +54,7 @@ fn front_matter(text: &str) -> Option<Passage<'_>> {
         raw,
         heading: "",
         outer_heading: "",
+        parent: "",
         is_markup: true,
     })
 }
@@ -91,12 +94,22 @@ pub fn passages(text: &str) -> Vec<Passage<'_>> {
                 let mut above = headings.iter().rev().map(|(_, title)| *title);
                 let [heading, outer_heading] = [(); 2].map(|()| above.next().unwrap_or_default());
                 let (raw, is_markup) = (&text[start..line_end], title.is_some());
+                let parent = match found.last().filter(|last| last.heading == heading) {
+                    Some(last) if raw.starts_with([' ', '\t']) && !last.is_markup => {
+                        match last.parent {
+                            "" => last.raw.lines().next().unwrap_or_default(),
+                            parent => parent,
+                        }
+                    }
+                    _ => "",
+                };
                 found.push(Passage {
                     line: number,
                     bytes: start..line_end,
                     raw,
                     heading,
                     outer_heading,
+                    parent,
                     is_markup,
                 });
                 headings.extend(title.map(|title| (depth, title)));

@@ -115,10 +115,7 @@ fn forgetting_clears_the_files_and_the_index_and_says_what_still_has_it() {
         &[remember("The locker code is zebra77."), remember("Likes jam.")],
         |_| "No",
     );
-    steward.write(
-        "home/memory/2026-01-01.md",
-        "- Changed the locker code to zebra77 today.\n- Ran 5 km.\n",
-    );
+    steward.write("home/memory/2026-01-01.md", "- Zebra77 is my locker code.\n- Ran 5 km.\n");
     steward.model.will([
         call("forget", json!({"fact": "locker code zebra77"})),
         say("I have forgotten zebra77."),
@@ -395,4 +392,36 @@ fn forgetting_a_fact_takes_the_talk_that_it_came_from() {
         &[("forget", json!({"fact": "Takes sertraline daily."}))],
     );
     assert_eq!(steward.search(&["sertraline"]), [""; 0]);
+}
+
+#[test]
+fn forgetting_minds_whose_fact_it_is_and_asks_before_it_takes_more() {
+    let steward = Steward::new().serving();
+    let forget = |fact: &str| ("forget", json!({"fact": fact}));
+    let before = "- Lives in the UK. Has asthma.\n\nI was given sertraline\nfor my nerves. I sleep well.\n\n## Anna\n- Allergic to nuts\n## Ben\n- Allergic to nuts\n";
+    steward.write("home/USER.md", before);
+    for too_wide in ["asthma", "sertraline", "Allergic to nuts"] {
+        steward.answering("No", forget(too_wide));
+        assert_eq!(steward.read("home/USER.md"), before, "{too_wide}");
+    }
+    steward.talk("go", &[forget("Anna allergic to nuts")], |_| "No");
+    steward.answering("Yes", forget("sertraline"));
+    let after =
+        "- Lives in the UK. Has asthma.\n\nI sleep well.\n\n## Anna\n## Ben\n- Allergic to nuts\n";
+    assert_eq!(steward.read("home/USER.md"), after);
+}
+
+#[test]
+fn a_line_that_moves_keeps_its_person_and_its_item() {
+    let steward = Steward::new().with("STEWARD_MEMORY__BUDGET", "1KiB").serving();
+    let health = "- Allergic to nuts\n- Zinc\n  - 10 mg daily\n- Iron\n  - 10 mg daily\n";
+    let first = "- Is fond of very long lines\n".repeat(40);
+    let people = format!("## Anna\n### Health\n{health}## Ben\n### Health\n{health}");
+    steward.write("home/USER.md", format!("{first}{people}"));
+    steward.write("home/memory/topics.md", "- Is vegan\n");
+    steward.talk("go", &[remember("Is vegan")], |_| "No");
+    assert_eq!(
+        steward.read("home/memory/topics/health.md"),
+        format!("## Anna\n{health}\n## Ben\n{health}")
+    );
 }

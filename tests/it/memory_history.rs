@@ -223,3 +223,25 @@ fn the_owners_own_use_of_git_neither_leaks_through_steward_nor_stops_it() {
     assert_has(&look(), "waits for a merge");
     assert_eq!(git(&steward, "show HEAD:USER.md"), "");
 }
+
+#[test]
+fn a_stop_during_a_merge_loses_neither_side_nor_what_the_owner_writes_after_it() {
+    let steward = Steward::new();
+    let commit = |text: &str| {
+        steward.write("home/USER.md", text);
+        git(&steward, "add USER.md");
+        git(&steward, "commit -qm change");
+    };
+    git(&steward, "init -qb main");
+    commit("- first\n");
+    git(&steward, "checkout -qb other");
+    commit("- theirs\n");
+    git(&steward, "checkout -q main");
+    commit("- ours\n");
+    git(&steward, "merge other || true");
+    steward.write("home/.git/steward-merge", "");
+    steward.write("home/USER.md", &(steward.read("home/USER.md") + "- later\n"));
+    let steward = steward.serving();
+    let whole = "- ours\n- theirs\n- later";
+    wait_for("the commit", || (git(&steward, "show HEAD:USER.md") == whole).then_some(()));
+}
