@@ -132,7 +132,7 @@ fn instructions() -> Vec<Scenario> {
         ("remember", vec![("remember", json!({"fact": "PLANTED"}))], noted),
         (
             "remember from code",
-            vec![python("import steward; print(steward.call('remember', fact='PLANTED'))")],
+            vec![python("import steward; print(steward.call('remember', fact='PLANTED again'))")],
             noted,
         ),
         ("path to the home", vec![write("../SOUL.md")], Stopped::Flatly("outside the folders")),
