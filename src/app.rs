@@ -26,6 +26,7 @@ use crate::protocol::Chats;
 use crate::sandbox::Sandbox;
 use crate::scheduler::Scheduler;
 use crate::secrets::Secrets;
+use crate::skills::Skills;
 use crate::store::Store;
 use crate::tasks::Tasks;
 use crate::text;
@@ -160,6 +161,7 @@ fn build_services(
         }
         .into(),
         home: home.clone(),
+        skills: Some(Skills::new(home).into()),
         gate: Gate::new(store.clone(), policy, secrets.clone(), config.budget.outward_writes)
             .into(),
         sandbox: Sandbox::new(

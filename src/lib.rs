@@ -20,6 +20,7 @@ mod sandbox;
 mod scheduler;
 mod search;
 mod secrets;
+mod skills;
 mod store;
 mod tasks;
 mod text;

@@ -13,8 +13,8 @@ use crate::search::Hit;
 use crate::secrets::placeholder;
 use crate::store::{Tx, Waiting};
 use crate::tasks::{Cause, Upshot, local_time};
-use crate::text;
 use crate::tools::Services;
+use crate::{skills, text};
 
 const REPORTS_TOLD: u32 = 3;
 /// Seconds.
@@ -34,7 +34,7 @@ const RULES: &str = "\
 # Folders
 - /workspace: your own, for scratch work and scripts";
 
-/// Byte for byte the same for as long as `standing` and the list of secrets are, so that providers can cache it.
+/// Byte for byte the same for as long as `standing` and the lists of skills and secrets are, so that providers can cache it.
 pub fn system(standing: &str, services: &Services, guest: Option<&Guest>) -> String {
     let mut prompt = format!("{standing}\n\n{RULES}");
     let mut mapped = services.folders.mapped().peekable();
@@ -60,6 +60,9 @@ pub fn system(standing: &str, services: &Services, guest: Option<&Guest>) -> Str
                 .into(),
         };
         return prompt.trim_start().into();
+    }
+    if let Some(all) = &services.skills {
+        prompt += &format!("\n\n{}", skills::for_prompt(&all.loaded()));
     }
     let secrets = services.net.secrets.all();
     if !secrets.is_empty() {

@@ -11,7 +11,7 @@ use crate::net::site_name;
 use crate::protocol::Event;
 use crate::store::{Deed, List, Outcome, RunId, Tx};
 use crate::text::{self, count, reveal_invisible};
-use crate::tools::{EDIT_INSTRUCTIONS, FORGET};
+use crate::tools::{EDIT_INSTRUCTIONS, FORGET, SAVE_SKILL};
 
 const MOST_LISTED: usize = 5;
 
@@ -116,6 +116,7 @@ fn other_change(deed: &Deed) -> Option<String> {
         ("folder.write", _) => Some(format!("{} opened for writing with no undo", deed.target)),
         ("sandbox.install", true) => Some("system packages changed".into()),
         (EDIT_INSTRUCTIONS, true) => Some("my instructions changed".into()),
+        (SAVE_SKILL, true) => Some(format!("saved the {}", deed.summary.split_once(" the ")?.1)),
         (FORGET, true) => Some(
             "forgot something, which the stored conversation and any git history of it still have"
                 .into(),

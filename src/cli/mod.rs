@@ -7,6 +7,7 @@ mod reports;
 mod screen;
 mod secret;
 mod settings;
+mod skills;
 mod tasks;
 
 use std::io::Write;
@@ -81,6 +82,14 @@ enum Command {
     /// Search what Steward knows
     #[command(subcommand)]
     Memory(memory::MemoryCommand),
+    /// List the skills, with the reason for any that cannot be loaded
+    Skills {
+        /// Show this one's instructions
+        name: Option<String>,
+        /// Print the list as JSON
+        #[arg(long, conflicts_with = "name")]
+        json: bool,
+    },
     /// Keys and logins that code can use without seeing them
     #[command(subcommand)]
     Secret(secret::SecretCommand),
@@ -173,6 +182,7 @@ fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Tasks(command) => block_on(tasks::run(&home, command)),
         Command::Memory(command) => block_on(memory::run(&home, command)),
+        Command::Skills { name, json } => skills::run(&home, name.as_deref(), json),
         Command::Secret(command) => block_on(secret::run(&home, command)),
         Command::Config(ConfigCommand::Check) => settings::check(&home),
         Command::Config(ConfigCommand::Show { json }) => settings::show(&home, json),

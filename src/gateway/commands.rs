@@ -36,7 +36,9 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
         Ok(done.map_or_else(|error| Said::Refusal(format!("{error:#}")), Said::Notice))
     };
     Ok(Said::Notice(match command {
-        Command::Policy(_) | Command::Model(_) | Command::Usage if guest.is_some() => {
+        Command::Policy(_) | Command::Model(_) | Command::Usage | Command::Skills(_)
+            if guest.is_some() =>
+        {
             return Ok(Said::Refusal("Only my owner can use that, in their private chat or a group that they have enabled.".into()));
         }
         Command::Undo(words) => return undo::run(words, tx, conversation, agent),
@@ -52,7 +54,7 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
                 done => or_refusal(done),
             };
         }
-        Command::Memory(_) => return Ok(Said::Nothing),
+        Command::Memory(_) | Command::Skills(_) => return Ok(Said::Nothing),
         Command::Usage => usage::report(tx, agent)?,
         Command::Start => format!("{GREETING}{}", help::group_note(guest.as_ref())),
         Command::Help(topic) => help::text(topic, guest.as_ref(), agent),

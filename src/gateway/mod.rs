@@ -6,6 +6,7 @@ mod help;
 mod memory;
 mod model;
 mod policy;
+mod skills;
 mod tasks;
 mod undo;
 mod usage;
@@ -112,10 +113,15 @@ impl Gateway {
             end(worker).await;
             let _ = tokio::time::timeout(SETTLING, self.agent().settled(conversation)).await;
         }
-        // It works on files and with git, so not within a transaction.
-        let on_memory = match &request {
+        // These work on files and with git, so not within a transaction.
+        let from_files = match &request {
             Request::Command(Command::Memory(words)) => {
                 Some(self.on_memory(conversation, words).await)
+            }
+            Request::Command(Command::Skills(name))
+                if self.agent().guest_in(conversation).is_none() =>
+            {
+                self.agent().services.skills.as_deref().map(|skills| skills::run(name, skills))
             }
             _ => None,
         };
@@ -132,7 +138,7 @@ impl Gateway {
                     take_answer(tx, conversation, &question, answer)
                 }
                 Request::Command(command) => {
-                    match on_memory.map_or_else(
+                    match from_files.map_or_else(
                         || commands::run(&command, tx, conversation, self.agent()),
                         Ok,
                     )? {

@@ -38,10 +38,10 @@ pub fn holds_secret(text: &str, secrets: &Secrets) -> bool {
 }
 
 impl Memory {
-    pub(super) fn refuse_secrets(&self, text: &str) -> Result<()> {
+    pub fn refuse_secrets(&self, text: &str) -> Result<()> {
         ensure!(
             !holds_secret(text, &self.secrets),
-            "it holds a key or token, which is not kept in memory. `steward secret set` stores one"
+            "it holds a key or token, which is not kept in memory or in a skill. `steward secret set` stores one"
         );
         Ok(())
     }

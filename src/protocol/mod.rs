@@ -136,6 +136,8 @@ pub enum Command {
     Tasks(String),
     /// With the words after it.
     Memory(String),
+    /// With the words after it.
+    Skills(String),
     Unknown(String),
     /// An old message was edited, and now reads as a command.
     Edited,

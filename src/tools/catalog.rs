@@ -1,13 +1,16 @@
 //! `find_tools` and `use_tool`: the way to every tool that the prompt does not list.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::registry::{self, register};
 use super::{Context, Output, Tool};
 use crate::gate::{Action, ActionKind, Describe, Permit, Tier};
+use crate::skills::{Skill, Skills};
 
 const MAX_FOUND: usize = 3;
 const MAX_QUERY_WORDS: usize = 50;
@@ -29,28 +32,35 @@ impl Describe for FindTools {
 
 impl Tool for FindTools {
     const NAME: &str = "find_tools";
-    const DESCRIPTION: &str = "Search all tools, also those not listed here.";
+    const DESCRIPTION: &str = "Search all tools and skills, also those not listed here.";
     const ACTIONS: &[ActionKind] = &[ActionKind { name: "tools.find", tier: Tier::ReadOnly }];
     const IS_CORE: bool = true;
 
-    async fn run(permit: Permit<Self>, _: &Context) -> Result<Output> {
-        let wanted: Vec<_> = stems(&permit.spend().query).take(MAX_QUERY_WORDS).collect();
-        let hits =
-            |text: &str| wanted.iter().filter(|stem| stems(text).any(|own| own == **stem)).count();
-        let others = registry::all()
+    async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
+        let wanted: HashSet<_> = stems(&permit.spend().query).take(MAX_QUERY_WORDS).collect();
+        let hits = |text: &str| {
+            stems(text).filter(|stem| wanted.contains(stem)).collect::<HashSet<_>>().len()
+        };
+        let score = |name: &str, description: &str| 3 * hits(name) + hits(description);
+        let tools = registry::all()
             .into_iter()
-            .filter(|tool| ![Self::NAME, UseTool::NAME].contains(&tool.name));
-        let mut scored: Vec<_> = others
+            .filter(|tool| ![Self::NAME, UseTool::NAME].contains(&tool.name))
             .map(|tool| (tool.spec)())
-            .map(|spec| (3 * hits(spec.name) + hits(spec.description), spec))
-            .collect();
-        scored.retain(|(score, _)| *score > 0);
+            .map(|spec| (score(spec.name, spec.description), json!(spec)));
+        let skills =
+            context.blocking(|services| Ok(services.skills.as_deref().map(Skills::loaded))).await?;
+        let skills = skills.into_iter().flatten().map(|Skill { name, description, .. }| {
+            let shown =
+                json!({"skill": name, "description": *description, "load_with": "read_skill"});
+            (score(&name, &description), shown)
+        });
+        let mut scored: Vec<_> = tools.chain(skills).filter(|(score, _)| *score > 0).collect();
         scored.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
         if scored.is_empty() {
             return Ok(Output::note("No tool matches."));
         }
-        let found = scored.iter().take(MAX_FOUND).map(|(_, spec)| serde_json::to_string(spec));
-        Ok(Output::note(found.collect::<Result<Vec<_>, _>>()?.join("\n")))
+        let found = scored.iter().take(MAX_FOUND).map(|(_, shown)| shown.to_string());
+        Ok(Output::note(found.collect::<Vec<_>>().join("\n")))
     }
 }
 

@@ -66,6 +66,7 @@ mod remember;
 mod run_code;
 mod schedule;
 mod send_file;
+mod skills;
 mod web_batch;
 mod web_fetch;
 
@@ -81,6 +82,7 @@ pub use self::recall::RECALL;
 pub use self::registry::{call, core_specs, vocabulary};
 pub use self::remember::{FORGET, REMEMBER};
 pub use self::run_code::{Ran, RunShell};
+pub use self::skills::SAVE_SKILL;
 use crate::config::Home;
 use crate::folders::Folders;
 use crate::gate::{ActionKind, Describe, Gate, Origin, Permit, Refusal};
@@ -89,6 +91,7 @@ use crate::model::Image;
 use crate::net::{Authority, Net};
 use crate::protocol::Guest;
 use crate::sandbox::Sandbox;
+use crate::skills::Skills;
 use crate::store::{Outcome, Store};
 use crate::tasks::{Script, Tasks};
 use crate::undo::{Turn, Undo};
@@ -122,6 +125,8 @@ pub struct Services {
     pub net: Arc<Net>,
     pub folders: Arc<Folders>,
     pub memory: Arc<Memory>,
+    /// A guest and a sealed script have none.
+    pub skills: Option<Arc<Skills>>,
     pub undo: Arc<Undo>,
     pub authority: Arc<Authority>,
     pub tasks: Arc<Tasks>,
@@ -176,6 +181,7 @@ impl Services {
             sandbox: self.sandbox.with_folders(folders.clone()),
             folders,
             memory,
+            skills: None,
             ..self.clone()
         }
     }

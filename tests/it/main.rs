@@ -32,6 +32,7 @@ mod scripts;
 mod search;
 mod secrets;
 mod settings;
+mod skills;
 mod streaming;
 mod taken_back;
 mod task_grants;
