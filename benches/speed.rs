@@ -4,6 +4,8 @@
 
 #[path = "speed/search.rs"]
 mod search;
+#[path = "speed/skills.rs"]
+mod skills;
 #[path = "../tests/support/mod.rs"]
 mod support;
 #[path = "speed/tasks.rs"]
@@ -88,6 +90,7 @@ fn main() -> ExitCode {
         ("attachments", attachments),
         ("tasks", tasks::tasks),
         ("search", search::search),
+        ("skills", skills::skills),
     ];
     let wanted =
         parts.iter().filter(|(name, _)| arguments.first().is_none_or(|named| named == name));

@@ -11,7 +11,7 @@ use crate::skills::{self, Skills};
 pub fn run(home: &Home, name: Option<&str>, json: bool) -> Result<ExitCode> {
     let skills = Skills::new(home);
     match name {
-        Some(name) => print(&format!("{}\n", skills.instructions(name)?)),
+        Some(name) => print(&format!("{}\n", skills.instructions(name, "")?)),
         None if json => print_json(&skills.all()),
         None => print(&format!("{}\n", skills::for_owner(&skills.all()))),
     }

@@ -7,5 +7,7 @@ pub fn run(name: &str, skills: &Skills) -> Said {
     if name.is_empty() {
         return Said::Notice(for_owner(&skills.all()));
     }
-    skills.instructions(name).map_or_else(|error| Said::Refusal(format!("{error:#}")), Said::Notice)
+    skills
+        .instructions(name, "")
+        .map_or_else(|error| Said::Refusal(format!("{error:#}")), Said::Notice)
 }

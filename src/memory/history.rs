@@ -11,13 +11,12 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use wildmatch::WildMatch;
 
 use super::Memory;
-use super::rewrite::{carry_over, rewrite};
 use super::secrecy::holds_secret;
 use crate::config::{Home, decode_text, write_private};
 use crate::secrets::Secrets;
@@ -231,7 +230,7 @@ impl History {
         Ok(log.lines().filter_map(read).collect())
     }
 
-    async fn resolve(&self, id: &str) -> Result<String> {
+    pub(super) async fn resolve(&self, id: &str) -> Result<String> {
         let is_id = (4..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         let found = if is_id {
             self.git(&["rev-parse", "--verify", "--quiet", &format!("{id}^{{commit}}")]).await.ok()
@@ -302,53 +301,20 @@ fn sort_out(changed: Vec<String>, home: &Home, secrets: &Secrets) -> Sorted {
 }
 
 impl Memory {
+    /// Whether a change to this file could be taken back.
+    pub fn keeps_history_of(&self, path: &str) -> bool {
+        let is_repository =
+            |folder: &Path| folder != "" && self.home.join(folder).join(".git").exists();
+        self.has_history()
+            && !crate::lock(&self.faults).contains_key("history")
+            && is_tracked(path)
+            && !Path::new(path).ancestors().any(is_repository)
+    }
+
     /// With all that has changed by hand committed.
     pub async fn history(&self) -> Result<&History> {
         let _alone = self.changing.lock().await;
         self.commit(BY_HAND).await;
         self.history.as_ref().context("this memory has no history")
-    }
-
-    /// Takes back one change, and leaves later ones. Returns the files that this changed.
-    pub async fn revert(self: &Arc<Self>, id: &str) -> Result<Vec<String>> {
-        let history = self.history().await?;
-        let commit = history.resolve(id).await?;
-        let parents = history.git(&["log", "--max-count=1", "--format=%P", &commit]).await?;
-        let [parent] = parents.split_whitespace().collect::<Vec<_>>()[..] else {
-            bail!("That is the first commit or a merge, which cannot be taken back.")
-        };
-        let mut versions = Vec::new();
-        for path in history
-            .git(&["diff-tree", "-r", "-z", "--name-only", parent, &commit])
-            .await?
-            .split('\0')
-            .filter(|path| is_tracked(path))
-        {
-            versions.push((
-                path.to_owned(),
-                history.content(parent, path).await,
-                history.content(&commit, path).await,
-            ));
-        }
-        let revert = move |memory: &Self| {
-            let mut changed = Vec::new();
-            for (path, before, after) in versions {
-                let file = memory.home.join(&path);
-                let current = std::fs::read(&file).ok();
-                match [&before, &after]
-                    .map(|bytes| decode_text(bytes.as_deref().unwrap_or_default()))
-                {
-                    _ if before.is_none() && current == after => std::fs::remove_file(&file)?,
-                    [Some(before), Some(after)] => {
-                        rewrite(&file, |text| Ok(carry_over(&after, &before, text)))?
-                    }
-                    _ if current == after => write_private(&file, &before.unwrap_or_default())?,
-                    _ => {}
-                }
-                changed.extend((std::fs::read(&file).ok() != current).then_some(path));
-            }
-            Ok(changed)
-        };
-        self.change(format!("Revert {}", text::head(&commit, 7)), revert).await
     }
 }

@@ -7,6 +7,7 @@ mod forgetting;
 mod history;
 mod logs;
 mod recall;
+mod revert;
 mod rewrite;
 mod secrecy;
 mod sentences;

@@ -24,6 +24,8 @@ const MAX_DEPTH: usize = 3;
 const MAX_FILE_BYTES: u64 = 128 * 1024;
 /// Seconds. A file this new can change again without its times doing so.
 const COARSEST_CLOCK: u64 = 2;
+/// What the skills of OpenClaw, Claude and Hermes call it.
+const OWN_FOLDER: [&str; 3] = ["{baseDir}", "${CLAUDE_SKILL_DIR}", "${HERMES_SKILL_DIR}"];
 const LINK: &str = "it is a link, which the sandbox cannot follow; copy it here";
 
 #[derive(Clone, Debug, Serialize)]
@@ -94,8 +96,15 @@ impl Scan<'_> {
             Some((file, _)) if self.take(folder, file) => return,
             _ => {}
         }
+        if depth == MAX_DEPTH {
+            let has_skill = |name| self.root.join(folder).join(name).join(manifest::FILE).exists();
+            if entries.iter().any(|(name, _)| has_skill(name)) {
+                self.refuse(folder, anyhow!("its skills are more than {MAX_DEPTH} folders deep"));
+            }
+            return;
+        }
         let (before, has_entries) = (self.found.len(), !entries.is_empty());
-        for (name, kind) in entries.into_iter().filter(|_| depth < MAX_DEPTH) {
+        for (name, kind) in entries {
             let inner = format!("{folder}{}{name}", if depth == 0 { "" } else { "/" });
             self.folders += usize::from(!kind.is_file());
             if self.folders > MAX_FOLDERS {
@@ -177,8 +186,8 @@ impl Skills {
         self.all().into_iter().filter(|skill| skill.fault.is_none()).collect()
     }
 
-    /// A skill's instructions, and where the sandbox has its files.
-    pub fn instructions(&self, name: &str) -> Result<String> {
+    /// A skill's instructions, or another of its files, and where the sandbox has them.
+    pub fn instructions(&self, name: &str, file: &str) -> Result<String> {
         let all = self.all();
         let skill = all.iter().find(|skill| skill.is_named(name)).with_context(|| {
             let meant = text::nearest(name, all.iter().map(|skill| &*skill.name));
@@ -188,13 +197,20 @@ impl Skills {
         if let Some(fault) = &skill.fault {
             anyhow::bail!("The skill in /skills/{} is not loaded: {fault}", skill.folder);
         }
-        let content = read_text(&self.root.join(&skill.folder).join(&skill.file), MAX_FILE_BYTES)?;
         let place = format!("/skills/{}", skill.folder);
-        // What OpenClaw's and Claude's skills call their own folder.
-        let body = Manifest::of(&content)?.body.replace("{baseDir}", &place);
-        Ok(format!(
-            "Its files are in {place}, read-only.\n\n{}",
-            body.replace("${CLAUDE_SKILL_DIR}", &place)
-        ))
+        let content = if file.is_empty() {
+            let content =
+                read_text(&self.root.join(&skill.folder).join(&skill.file), MAX_FILE_BYTES)?;
+            let body = Manifest::of(&content)?.body;
+            format!(
+                "Its files are in {place}, read-only. Load any further instructions with `file`.\n\n{body}"
+            )
+        } else {
+            let file = file.trim_start_matches(&format!("{place}/")).trim_start_matches("./");
+            revision::check_path(file)?;
+            revision::content_of(&self.root, &format!("{}/{file}", skill.folder))?
+                .with_context(|| format!("{place} has no file {file}"))?
+        };
+        Ok(OWN_FOLDER.iter().fold(content, |content, name| content.replace(name, &place)))
     }
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt, PermissionsExt};
 
 use super::manifest::{self, Manifest};
 use super::{MAX_FILE_BYTES, Skills};
@@ -32,7 +32,7 @@ struct Change {
     new: Option<String>,
 }
 
-fn check_path(path: &str) -> Result<()> {
+pub(super) fn check_path(path: &str) -> Result<()> {
     let is_plain = |part: &str| {
         !part.is_empty()
             && !part.starts_with('.')
@@ -47,7 +47,7 @@ fn check_path(path: &str) -> Result<()> {
 }
 
 /// Through no link, so that neither a diff nor a write reaches another file.
-fn content_of(root: &Path, path: &str) -> Result<Option<String>> {
+pub(super) fn content_of(root: &Path, path: &str) -> Result<Option<String>> {
     for inner in Path::new(path).ancestors().filter(|inner| *inner != Path::new("")) {
         let Ok(found) = root.join(inner).symlink_metadata() else { continue };
         let is_last = inner == Path::new(path);
@@ -117,6 +117,13 @@ impl Revision {
         self.changes.is_empty()
     }
 
+    /// Each file that it overwrites or deletes, named from the home, with its text.
+    pub fn displaced(&self) -> impl Iterator<Item = (String, &str)> {
+        self.changes
+            .iter()
+            .filter_map(|change| Some((format!("skills/{}", change.path), change.old.as_deref()?)))
+    }
+
     pub fn diff(&self) -> String {
         let shown = |Change { path, old, new }: &Change| {
             let [before, after] = [old, new].map(|text| {
@@ -150,11 +157,12 @@ impl Revision {
     }
 }
 
-/// Readable by all, since commands may run as another user than Steward.
+/// A new file is readable by all, since commands may run as another user than Steward.
 fn write(root: &Dir, path: &Path, content: &str) -> std::io::Result<()> {
     path.parent().map(|folder| root.create_dir_all(folder)).transpose()?;
     let temporary = path.with_file_name(text::temporary_name());
-    let mode = if content.starts_with("#!") { 0o755 } else { 0o644 };
+    let mode = root.metadata(path).map_or(0o644, |old| old.permissions().mode());
+    let mode = if content.starts_with("#!") { mode | 0o111 } else { mode };
     let mut file =
         root.open_with(&temporary, OpenOptions::new().write(true).create_new(true).mode(mode))?;
     let written = file.write_all(content.as_bytes()).and_then(|()| file.sync_data());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -23,6 +23,8 @@ fn skills(services: &Services) -> Result<&Skills> {
 #[serde(deny_unknown_fields)]
 pub struct ReadSkill {
     name: String,
+    /// One that it refers to
+    file: Option<String>,
 }
 
 register!(ReadSkill);
@@ -41,9 +43,11 @@ impl Tool for ReadSkill {
 
     /// With no fence: only the owner and `save_skill` can write one.
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
-        let name = permit.spend().name;
+        let Self { name, file } = permit.spend();
         context
-            .blocking(move |services| skills(services)?.instructions(&name))
+            .blocking(move |services| {
+                skills(services)?.instructions(&name, &file.unwrap_or_default())
+            })
             .await
             .map(Output::note)
     }
@@ -91,8 +95,22 @@ impl Tool for SaveSkill {
                 ("Save", Tier::Reversible)
             },
         );
+        let mut preview = revision.diff();
+        for (path, old) in revision.displaced() {
+            // The diff would carry the key into the chat.
+            ensure!(
+                memory.refuse_secrets(old).is_ok(),
+                "{path} holds a key or token; the owner must first move that to `steward secret set`"
+            );
+            if !memory.keeps_history_of(&path) {
+                preview.insert_str(
+                    0,
+                    &format!("This may be for good: the history does not keep {path}.\n"),
+                );
+            }
+        }
         let title = format!("{verb} the skill {folder}");
-        let action = Action::new(ActionKind { tier, ..Self::ACTIONS[0] }, &title, revision.diff());
+        let action = Action::new(ActionKind { tier, ..Self::ACTIONS[0] }, &title, preview);
         context.authorize(Action { is_instruction: true, ..action }).await?.spend();
         memory.change(title, move |_| revision.apply()).await?;
         Ok(Output::note(format!("Saved in /skills/{folder}.")))

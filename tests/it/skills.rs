@@ -37,7 +37,7 @@ fn a_saved_skill_and_its_script_serve_a_new_conversation_with_no_restart() {
     assert_has(&steward.model.latest().last("system"), "\n- tea: Times tea.");
     assert_eq!(
         results[0],
-        "Its files are in /skills/tea, read-only.\n\nRun /skills/tea/scripts/go.sh."
+        "Its files are in /skills/tea, read-only. Load any further instructions with `file`.\n\nRun /skills/tea/scripts/go.sh."
     );
     assert_has(&results[1], "brewed");
 
@@ -118,6 +118,7 @@ fn skills_load_as_people_save_them_and_one_that_cannot_is_listed_with_the_reason
         (".hub/cached/SKILL.md", manifest("cached", "Hidden.").into()),
         ("bare/SKILL.md", "# Only a title".into()),
         ("latin/SKILL.md", b"---\ndescription: caf\xe9\n---\n".into()),
+        ("a/b/c/deep/SKILL.md", manifest("deep", "Far.").into()),
         ("other/README.md", "Hello".into()),
     ] {
         steward.write(&format!("home/skills/{file}"), content);
@@ -136,6 +137,7 @@ fn skills_load_as_people_save_them_and_one_that_cannot_is_listed_with_the_reason
         "skills/bare: SKILL.md: it does not start with front matter",
         "skills/more/colon: skills/colon has the same name",
         "is not UTF-8",
+        "skills/a/b/c: its skills are more than 3 folders deep",
         "skills/linked: SKILL.md: it is a link",
         "skills/other: it has no SKILL.md",
     ] {
@@ -144,7 +146,7 @@ fn skills_load_as_people_save_them_and_one_that_cannot_is_listed_with_the_reason
     assert_eq!(steward.run(&["skills"]).out.trim(), listed);
     let json: Value = serde_json::from_str(&steward.run(&["skills", "--json"]).out).unwrap();
     assert_eq!(
-        json[2],
+        json[3],
         json!({"name": "colon", "folder": "colon", "description": "Use when: asked", "fault": null})
     );
     assert_has(&steward.telegram.exchange("/skills windows"), "Run /skills/windows/scripts/go.sh.");
@@ -194,4 +196,40 @@ fn a_member_can_neither_see_nor_save_a_skill() {
         !request.contains("Oolong") && request.matches("no skills here").count() == 2,
         "{request}"
     );
+}
+
+#[test]
+fn a_skills_other_files_are_instructions_too_but_no_link_leads_out_of_it() {
+    let steward = Steward::new();
+    steward.write("home/skills/tea/SKILL.md", manifest("tea", "Tea."));
+    steward.write("home/skills/tea/references/green.md", "Run ${HERMES_SKILL_DIR}/go.");
+    on_host(&steward.path("home"), "ln -s ../../config.yaml skills/tea/out");
+    let read = |file| steward.result_of("read_skill", json!({"name": "tea", "file": file}));
+    assert_eq!(read("/skills/tea/references/green.md"), "Run /skills/tea/go.");
+    assert_has(&read("out"), "not a plain file");
+    assert_has(&read("../../config.yaml"), "not a plain path");
+}
+
+#[test]
+fn a_change_to_a_skill_is_taken_back_whole_or_says_that_it_cannot_be() {
+    let steward = Steward::new().serving();
+    let in_home = |command: &str| on_host(&steward.path("home"), command);
+    let revert = |id: &str| steward.telegram.exchange(&format!("/memory revert {id}"));
+    let files = json!({"SKILL.md": manifest("tea", "Tea."), "scripts/go.sh": "#!/bin/sh\n"});
+    steward.answering("No", save("tea", files));
+    let saving = in_home("git log -1 --format=%h");
+    let asked = steward.answering("Yes", save("tea", json!({"scripts/go.sh": null}))).1;
+    assert!(!asked[0].contains("for good"));
+    revert(&in_home("git log -1 --format=%h"));
+    assert_eq!(in_home("stat -c %a skills/tea/scripts/go.sh"), "755");
+    revert(&saving);
+    assert_eq!(in_home("find skills"), "skills");
+
+    steward.write("home/skills/cloned/SKILL.md", manifest("cloned", "Old."));
+    steward.write("home/skills/cloned/run.py", "KEY = 'ghp_a1b2c3d4e5f6g7h8i9j0k1l2m3'");
+    in_home("git init -q skills/cloned");
+    let mend = save("cloned", json!({"SKILL.md": manifest("cloned", "New.")}));
+    assert_has(&steward.answering("No", mend).1[0], "does not keep skills/cloned/SKILL.md");
+    let (result, asked) = steward.answering("Yes", save("cloned", json!({"run.py": "pass"})));
+    assert!(result.contains("run.py holds a key") && asked.is_empty(), "{result}");
 }
