@@ -46,21 +46,21 @@ impl Tool for FindTools {
             .into_iter()
             .filter(|tool| ![Self::NAME, UseTool::NAME].contains(&tool.name))
             .map(|tool| (tool.spec)())
-            .map(|spec| (score(spec.name, spec.description), json!(spec)));
+            .map(|spec| (score(spec.name, spec.description), serde_json::to_string(&spec)));
         let skills =
             context.blocking(|services| Ok(services.skills.as_deref().map(Skills::loaded))).await?;
         let skills = skills.into_iter().flatten().map(|Skill { name, description, .. }| {
             let shown =
                 json!({"skill": name, "description": *description, "load_with": "read_skill"});
-            (score(&name, &description), shown)
+            (score(&name, &description), serde_json::to_string(&shown))
         });
         let mut scored: Vec<_> = tools.chain(skills).filter(|(score, _)| *score > 0).collect();
         scored.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
         if scored.is_empty() {
             return Ok(Output::note("No tool matches."));
         }
-        let found = scored.iter().take(MAX_FOUND).map(|(_, shown)| shown.to_string());
-        Ok(Output::note(found.collect::<Vec<_>>().join("\n")))
+        let found = scored.into_iter().take(MAX_FOUND).map(|(_, shown)| shown);
+        Ok(Output::note(found.collect::<Result<Vec<_>, _>>()?.join("\n")))
     }
 }
 
