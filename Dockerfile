@@ -11,6 +11,7 @@ RUN mkdir src benches sandbox-image/runner/src \
  && echo 'fn main() {}' | tee src/main.rs > sandbox-image/runner/src/main.rs \
  && cargo build --release --locked --package steward
 COPY SOUL.md ./
+COPY skills skills
 COPY src src
 COPY sandbox-image/runner/src sandbox-image/runner/src
 RUN touch src/lib.rs src/main.rs sandbox-image/runner/src/lib.rs \

@@ -2,6 +2,8 @@
 
 #![allow(clippy::disallowed_types, reason = "benchmarks start programs and speak HTTP")]
 
+#[path = "speed/extensions.rs"]
+mod extensions;
 #[path = "speed/search.rs"]
 mod search;
 #[path = "speed/skills.rs"]
@@ -91,6 +93,7 @@ fn main() -> ExitCode {
         ("tasks", tasks::tasks),
         ("search", search::search),
         ("skills", skills::skills),
+        ("extensions", extensions::extensions),
     ];
     let wanted =
         parts.iter().filter(|(name, _)| arguments.first().is_none_or(|named| named == name));

@@ -4,7 +4,8 @@ ARG BASE_IMAGE=debian:bookworm-slim
 FROM ${RUST_IMAGE} AS build
 WORKDIR /runner
 COPY runner/ .
-RUN cargo build --release --locked --config profile.release.strip=true \
+# Linked statically, so that it also runs in the image of an MCP server.
+RUN cargo rustc --release --locked --bin steward-runner --config profile.release.strip=true -- -C target-feature=+crt-static \
  && mv target/release/steward-runner / \
  && rm -rf target "$CARGO_HOME/registry"
 

@@ -30,7 +30,8 @@ use crate::skills::Skills;
 use crate::store::Store;
 use crate::tasks::Tasks;
 use crate::text;
-use crate::tools::{self, Services};
+use crate::tools::mcp::Servers;
+use crate::tools::{self, Scratch, Services};
 use crate::undo::Undo;
 
 const INSTALL_ID_FILE: &str = ".install-id";
@@ -93,6 +94,7 @@ impl Core {
         if let Some(telegram) = telegram {
             parts.spawn(telegram.run());
         }
+        parts.spawn(gateway.clone().look_after_specialists());
         let listening = terminal::listen(socket, gateway.clone(), health, clients.clone());
         parts.spawn(async {
             listening.await;
@@ -125,6 +127,7 @@ impl Core {
         let _ = std::fs::remove_file(services.home.socket());
         self.parts.shutdown().await;
         self.gateway.shut_down().await;
+        services.mcp.shut_down();
         services.sandbox.shut_down().await;
         let _ = tokio::time::timeout(Duration::from_secs(3), services.undo.idle()).await;
     }
@@ -140,6 +143,7 @@ fn build_services(
     let folders = Arc::new(Folders::find(home, loaded)?);
     let policy = LivePolicy::open(home, tools::vocabulary(&folders))?;
     folders.hand_over_workspace(home)?;
+    Scratch::remove_all(home);
     let store = Store::open(&home.state().join("steward.db"))?;
     store.tx(|tx| tx.count_crashes().and_then(|()| tx.abandon_unfinished_actions()))?;
     let install = install_id(home, &store)?;
@@ -162,6 +166,8 @@ fn build_services(
         .into(),
         home: home.clone(),
         skills: Some(Skills::new(home).into()),
+        mcp: Servers::new(home, &config.mcp).into(),
+        specialist: None,
         gate: Gate::new(store.clone(), policy, secrets.clone(), config.budget.outward_writes)
             .into(),
         sandbox: Sandbox::new(

@@ -21,6 +21,7 @@ mod scheduler;
 mod search;
 mod secrets;
 mod skills;
+mod specialists;
 mod store;
 mod tasks;
 mod text;

@@ -1,4 +1,4 @@
-hosts: [www.youtube.com, manifest.googlevideo.com]
+hosts: [www.youtube.com, "*.googlevideo.com"]
 packages: [yt-dlp]
 tools:
   info:

@@ -10,6 +10,7 @@ use crate::gate::Role;
 use crate::lock;
 use crate::model::{Completion, ErrorKind, Message, ModelError, Prompt, Reply};
 use crate::protocol::{Event, Progress, ReplyKind};
+use crate::specialists::{delegated, principal};
 use crate::tasks::SILENCE;
 
 const SUMMARY_RETRY: Duration = Duration::from_mins(10);
@@ -31,13 +32,13 @@ pub struct Setbacks {
 
 impl Run<'_> {
     pub fn prompt<'a>(&'a self, history: &'a [Message], images: &'a std::path::Path) -> Prompt<'a> {
-        Prompt { system: &self.system, tools: &self.agent.tools, history, images }
+        Prompt { system: &self.system, tools: &self.tools, history, images }
     }
 
     /// A quarter of the window is left for the reply.
     fn room(&self) -> Room {
         let fixed = self.prompt(&[], "".as_ref()).fixed_tokens();
-        let free = (self.agent.model.window() * 3 / 4).saturating_sub(fixed);
+        let free = (self.model.window() * 3 / 4).saturating_sub(fixed);
         Room { fixed, tokens: free.min(self.setbacks.room.unwrap_or(usize::MAX)) }
     }
 
@@ -57,7 +58,7 @@ impl Run<'_> {
             (None, Some(refusal)) => {
                 (self.setbacks.too_long, self.setbacks.room, self.setbacks.squeezes) =
                     (None, None, 0);
-                self.agent.model.outage().ok_or(Halt::TooLong(refusal))?
+                self.model.outage().ok_or(Halt::TooLong(refusal))?
             }
             (None, None) => match self.request().await {
                 None => return Ok(None),
@@ -120,7 +121,7 @@ impl Run<'_> {
         let mut spending = self.spending();
         tokio::select! {
             biased;
-            result = self.agent.model.complete(&prompt, &mut spending.meter, show) => Some(result),
+            result = self.model.complete(&prompt, &mut spending.meter, show) => Some(result),
             () = self.until_comment_is_followed() => None,
         }
     }
@@ -140,7 +141,7 @@ impl Run<'_> {
             }
             // At a terminal someone is waiting, and can ask again.
             kind if kind.is_outage()
-                && (self.agent.chats_of(self.conversation).is_some()
+                && (self.agent.chats_of(principal(self.conversation)).is_some()
                     || self.state.mandate.is_some()) =>
             {
                 self.wait_out(error).await
@@ -167,9 +168,7 @@ impl Run<'_> {
             // A crash during the wait is not this run's doing.
             self.store.tx(|tx| {
                 tx.set_active(self.state.id, false)?;
-                self.state
-                    .mandate
-                    .is_none()
+                (self.state.mandate.is_none() && delegated(self.conversation).is_none())
                     .then(|| tx.notify(self.conversation, notice))
                     .transpose()
             })?;

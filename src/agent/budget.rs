@@ -9,6 +9,7 @@ use crate::gate::{self, Origin, Role};
 use crate::lock;
 use crate::model::{Completion, Message, Meter, Prompt, Usage};
 use crate::protocol::{Question, Verdict};
+use crate::specialists::{delegated, principal};
 use crate::store::{RunId, Tx};
 use crate::text::{grouped, random_id};
 
@@ -30,8 +31,11 @@ pub struct Spending<'a> {
 impl Drop for Spending<'_> {
     fn drop(&mut self) {
         let Run { agent, conversation, state, .. } = self.run;
-        let charge =
-            |usage| Charge { conversation: conversation.to_string(), run: state.id, usage };
+        let charge = |usage| Charge {
+            conversation: principal(conversation).into(),
+            run: state.payer,
+            usage,
+        };
         lock(&agent.unrecorded).extend(self.meter.readings().map(charge));
         // On a full disk they wait, and no run takes another step before they are recorded.
         let _ = agent.record_spending();
@@ -108,8 +112,8 @@ impl Run<'_> {
     }
 
     fn limit_reached(&self, tx: &Tx) -> Result<Option<Limit>> {
-        let ((today, most_today), (steps, tokens)) =
-            (self.agent.days_budget(tx)?, tx.charged_to(self.state.id)?);
+        let (today, most_today) = self.agent.days_budget(tx)?;
+        let (steps, tokens) = (tx.charged_to(self.state.id)?.0, tx.charged_to(self.state.payer)?.1);
         let limits = [
             (today >= most_today, Limit::Day),
             (
@@ -156,7 +160,7 @@ impl Run<'_> {
                 "Yes allows as many again.".into(),
             ),
         };
-        if self.state.role() == Some(Role::Unattended) {
+        if self.state.role() == Some(Role::Unattended) || delegated(self.conversation).is_some() {
             bail!(Halt::Budget(format!("{reached} (budget.{key})")));
         }
         let question = Question {
@@ -189,6 +193,7 @@ impl Run<'_> {
                 if limit == Limit::Day && today >= most_today {
                     tx.raise_limit(&self.agent.today(), today.saturating_add(more))?;
                 }
+                tx.renew_run_budget(self.state.payer)?;
                 tx.renew_run_budget(self.state.id).map(|()| false)
             }),
             Verdict::Passed if limit == Limit::Day => Ok(false),

@@ -228,8 +228,7 @@ impl Run<'_> {
             ))];
             let prompt =
                 Prompt { system: &system, tools: &[], history: &history, images: "".as_ref() };
-            let completion =
-                self.agent.model.complete(&prompt, &mut self.spending().meter, drop).await?;
+            let completion = self.model.complete(&prompt, &mut self.spending().meter, drop).await?;
             notes = completion.reply.text;
             // Notes that ran on past their length would be shortened anyway.
             if let Some(why) = completion

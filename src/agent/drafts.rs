@@ -37,11 +37,7 @@ impl Run<'_> {
         let job =
             tx.add_job(&task, Cause::Draft, chrono::Utc::now().timestamp(), Some(&wording))?;
         tx.advance_job(job.id, Stage::Agent, &mandate.chat)?;
-        let brief = Brief {
-            title: format!("A draft of {}", task.name),
-            instructions: String::new(),
-            outside: None,
-        };
+        let brief = Brief { title: format!("A draft of {}", task.name), ..<_>::default() };
         tx.accept(&job.conversation, &Incoming { brief: Some(brief.into()), ..<_>::default() })?;
         let mut transcript = Transcript::load(tx, &job.conversation)?;
         tx.mark(&job.conversation)?;

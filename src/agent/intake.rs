@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::time::{Instant, timeout_at};
 
 use super::run::Run;
-use crate::folders::SandboxPath;
+use crate::folders::{RECEIVED, SandboxPath};
 use crate::model::Image;
 use crate::protocol::{Attachment, Progress};
 use crate::text;
@@ -14,7 +14,6 @@ use crate::tools::Services;
 
 /// For the next part of an album, of a long text, or of several forwards.
 const JOIN_WAIT: Duration = Duration::from_millis(800);
-const FOLDER: &str = "/workspace/received";
 
 pub struct Saved {
     /// `None` in read-only mode, where only an image gets through.
@@ -76,7 +75,7 @@ impl Run<'_> {
             Progress::Step(format!("Getting {}", file_name(file))),
         );
         let content = chats.download(file).await?;
-        let path = format!("{FOLDER}/{}-{}", &text::digest(&file.id)[..8], file_name(file));
+        let path = format!("{RECEIVED}/{}-{}", &text::digest(&file.id)[..8], file_name(file));
         let (path, services) =
             (SandboxPath::try_from(path).map_err(anyhow::Error::msg)?, self.services.clone());
         tokio::task::spawn_blocking(move || {

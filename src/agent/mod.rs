@@ -4,6 +4,7 @@ mod asking;
 mod budget;
 mod compaction;
 mod drafts;
+mod errand;
 mod intake;
 mod memories;
 mod prompt;
@@ -19,13 +20,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use tokio::sync::watch;
 
+pub use self::errand::Errand;
 pub use self::receipt::{end_run, files_changed};
 use self::run::{Halt, Run};
 use self::transcript::Transcript;
 use crate::config::{Budget, Zone};
 use crate::model::{Message, Model, ToolSpec};
 use crate::protocol::{Chats, Event, Guest, ReplyKind, Verdict};
-use crate::store::Tx;
+use crate::store::{Outcome, Tx};
 use crate::tools::{self, Services};
 use crate::{lock, text};
 
@@ -42,7 +44,7 @@ const OTHER_AUDIENCE: &str =
     "What this chat may use has changed, so I start afresh. Please ask again.";
 
 pub struct Agent {
-    pub model: Model,
+    pub model: Arc<Model>,
     /// The owner's.
     pub services: Arc<Services>,
     pub budget: Budget,
@@ -63,7 +65,7 @@ impl Agent {
         let (services, tools) = (services.into(), tools::core_specs());
         let (news, guests, unrecorded, failed_summaries, on_trial) = <_>::default();
         Self {
-            model,
+            model: model.into(),
             services,
             budget,
             timezone,
@@ -96,11 +98,12 @@ impl Agent {
     /// Ends with a reply in the outbox. On an error, the messages are still waiting.
     pub async fn run(&self, conversation: &str) -> Result<()> {
         let (store, guest) = (&self.services.store, self.guest_in(conversation));
-        let (crashes, undo, is_waiting) = store.tx(|tx| {
+        let (crashes, undo, errand, is_waiting) = store.tx(|tx| {
             self.meet_audience(tx, conversation, guest.as_ref())?;
             Ok((
                 tx.crashes_in(conversation)?,
                 tx.waiting_undo(conversation)?,
+                tx.waiting_errand(conversation)?,
                 tx.has_unanswered(conversation)?,
             ))
         })?;
@@ -119,6 +122,9 @@ impl Agent {
         };
         if let Some(target) = undo {
             return self.undo(conversation, target).await;
+        }
+        if let Some(command) = errand {
+            return self.run_errand(conversation, &command).await;
         }
         let Err(error) = Run::load(self, conversation, guest.clone())?.until_answered().await
         else {
@@ -204,6 +210,11 @@ impl Agent {
 
     /// Ends the run and every waiting message with no reply. The run's task must be gone already.
     pub fn abandon(&self, tx: &Tx, conversation: &str) -> Result<()> {
+        if let (Some(run), Some(_)) =
+            (tx.current_run(conversation)?, tx.waiting_errand(conversation)?)
+        {
+            errand::close_errand(tx, run, Outcome::Unknown)?;
+        }
         let mut transcript = Transcript::load(tx, conversation)?;
         transcript.close_open_calls(tx)?;
         while let Some(waiting) = tx.next_new_message(conversation)? {

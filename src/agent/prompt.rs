@@ -14,12 +14,13 @@ use crate::secrets::placeholder;
 use crate::store::{Tx, Waiting};
 use crate::tasks::{Cause, Upshot, local_time};
 use crate::tools::Services;
-use crate::{skills, text};
+use crate::{skills, specialists, text};
 
 const REPORTS_TOLD: u32 = 3;
 /// Seconds.
 const REPORTS_TOLD_FOR: i64 = 24 * 60 * 60;
 const LONGEST_REPORT: usize = 4000;
+const SERVERS_BUDGET: usize = 300;
 
 const RULES: &str = "\
 # How you work
@@ -61,8 +62,8 @@ pub fn system(standing: &str, services: &Services, guest: Option<&Guest>) -> Str
         };
         return prompt.trim_start().into();
     }
-    if let Some(all) = &services.skills {
-        prompt += &format!("\n\n{}", skills::for_prompt(&all.loaded()));
+    for section in additions(services).into_iter().flatten() {
+        prompt += &format!("\n\n{section}");
     }
     let secrets = services.net.secrets.all();
     if !secrets.is_empty() {
@@ -76,6 +77,24 @@ pub fn system(standing: &str, services: &Services, guest: Option<&Guest>) -> Str
         };
     }
     prompt.trim_start().into()
+}
+
+/// What the owner has added to Steward. Each is within a budget, however much there is.
+fn additions(services: &Services) -> [Option<String>; 3] {
+    let skills = services.skills.as_ref().filter(|_| services.may_use("read_skill"));
+    let servers = text::shorten(&services.mcp.names().join(", "), SERVERS_BUDGET).into_owned();
+    [
+        skills.map(|all| skills::for_prompt(&all.loaded())),
+        (!servers.is_empty())
+            .then(|| format!("# MCP servers\nfind_tools has the tools of: {servers}")),
+        match &services.specialist {
+            Some(own) => Some(format!(
+                "# Your role\nHere you are the specialist {}.\n{}",
+                own.name, own.persona
+            )),
+            None => specialists::for_prompt(&services.specialists()),
+        },
+    ]
 }
 
 pub fn user_message(

@@ -6,12 +6,12 @@ use anyhow::Result;
 use url::Url;
 
 use super::budget::offers_of;
-use crate::gate::is_send;
+use crate::gate::{MCP, is_send};
 use crate::net::site_name;
 use crate::protocol::Event;
 use crate::store::{Deed, List, Outcome, RunId, Tx};
 use crate::text::{self, count, reveal_invisible};
-use crate::tools::{EDIT_INSTRUCTIONS, FORGET, SAVE_SKILL};
+use crate::tools::{EDIT_INSTRUCTIONS, FORGET, INSTALL_SKILL, SAVE_SKILL};
 
 const MOST_LISTED: usize = 5;
 
@@ -20,6 +20,7 @@ pub fn end_run(tx: &Tx, conversation: &str) -> Result<()> {
     let Some(run) = tx.current_run(conversation)? else { return Ok(()) };
     tx.end_run(run)?;
     tx.withdraw_questions(&offers_of(run))?;
+    tx.stop_delegations(conversation, false)?;
     let (files, deeds) = (files_changed(tx, run)?, tx.deeds_of(run)?);
     tx.move_changes(run, List::Withheld, Some(List::Declined))?;
     let mut others = tally(deeds.iter().filter_map(other_change));
@@ -37,7 +38,10 @@ pub fn end_run(tx: &Tx, conversation: &str) -> Result<()> {
     let sent: Vec<_> = sent.into_iter().map(times).collect();
     let lists =
         [("contacted", hosts), ("sent", sent)].into_iter().filter(|(_, items)| !items.is_empty());
-    let clauses = (files.clone().into_iter().chain(others.into_iter().map(|(what, _)| what)))
+    let clauses =
+        (files.clone().into_iter().chain(others.into_iter().map(|(what, count)| {
+            if what.starts_with("used ") { times((what, count)) } else { what }
+        })))
         .chain(
             lists.map(|(verb, items)| format!("{verb} {}", text::list(&items, MOST_LISTED, ", "))),
         );
@@ -117,6 +121,14 @@ fn other_change(deed: &Deed) -> Option<String> {
         ("sandbox.install", true) => Some("system packages changed".into()),
         (EDIT_INSTRUCTIONS, true) => Some("my instructions changed".into()),
         (SAVE_SKILL, true) => Some(format!("saved the {}", deed.summary.split_once(" the ")?.1)),
+        (INSTALL_SKILL, true) => {
+            Some(format!("installed the {}", deed.summary.split_once(" the ")?.1))
+        }
+        (action, is_done) if action.starts_with(MCP) && deed.is_outward => Some(if is_done {
+            format!("used {action}")
+        } else {
+            format!("used {action} ({})", deed.outcome)
+        }),
         (FORGET, true) => Some(
             "forgot something, which the stored conversation and any git history of it still have"
                 .into(),

@@ -1,5 +1,6 @@
 //! The loop: ask the model, run its calls, and go on until it answers.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -8,8 +9,9 @@ use super::asking::Setbacks;
 use super::transcript::{OpenCall, Transcript, earlier_effect};
 use super::{Agent, prompt, receipt, short_request};
 use crate::gate::{Origin, Role, RunState, outside};
-use crate::model::{BYTES_PER_TOKEN, Completion, Message, ModelError};
+use crate::model::{BYTES_PER_TOKEN, Completion, Message, Model, ModelError, ToolSpec};
 use crate::protocol::{Event, Guest, ReplyKind, Verdict};
+use crate::specialists::{delegated, principal};
 use crate::store::{Store, Tx};
 use crate::tasks::Job;
 use crate::text;
@@ -37,6 +39,8 @@ pub enum Halt {
     Overtaken,
     #[error("I cannot read my instructions: {0:#}")]
     Instructions(anyhow::Error),
+    #[error("The specialist cannot work: {0:#}")]
+    Specialist(anyhow::Error),
     #[error("{0}")]
     Model(ModelError),
     #[error(
@@ -71,8 +75,10 @@ impl Halt {
 pub struct Run<'a> {
     pub agent: &'a Agent,
     pub store: &'a Store,
-    /// The owner's, or a guest's.
+    /// The owner's, a guest's or a specialist's.
     pub services: Arc<Services>,
+    pub model: Arc<Model>,
+    pub tools: Cow<'a, [ToolSpec]>,
     pub conversation: &'a str,
     pub transcript: Transcript<'a>,
     pub state: Arc<RunState>,
@@ -88,21 +94,25 @@ impl<'a> Run<'a> {
     pub fn load(agent: &'a Agent, conversation: &'a str, guest: Option<Guest>) -> Result<Self> {
         let store = &agent.services.store;
         // On record before anything is read, so that a crash while reading counts.
-        let (id, mandate) = store.tx(|tx| {
+        let (id, payer, mandate) = store.tx(|tx| {
             let id =
                 tx.begin_run(conversation, &short_request(&tx.oldest_request(conversation)?))?;
-            Ok((id, Job::mandate_in(tx, conversation)?))
+            let payer = tx.oldest_payer(conversation)?;
+            payer.map(|payer| tx.set_payer(id, payer)).transpose()?;
+            Ok((id, payer, Job::mandate_in(tx, principal(conversation))?))
         })?;
         let (services, transcript) = (
             agent.services_for(guest.as_ref())?,
             store.tx(|tx| Transcript::load(tx, conversation))?,
         );
         let (state, (system, setbacks, aside, failing)) =
-            (RunState::new(id, guest, mandate).into(), <_>::default());
+            (RunState::new(id, guest, mandate).paid_by(payer).into(), <_>::default());
         Ok(Self {
             agent,
             store,
             services,
+            model: agent.model.clone(),
+            tools: (&agent.tools).into(),
             conversation,
             transcript,
             state,
@@ -113,7 +123,27 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// If the conversation is a specialist's. One that cannot be loaded is not stood in for.
+    fn become_specialist(&mut self) -> Result<()> {
+        let name = self.store.tx(|tx| tx.specialist_of(self.conversation))?;
+        let Some(name) = name.filter(|_| self.state.guest.is_none()) else { return Ok(()) };
+        let mut take_over = || {
+            let specialist = self.services.find_specialist(&name)?;
+            if let Some(model) = &specialist.model {
+                self.model = self.model.preferring(model)?.into();
+            }
+            self.services = self.services.for_specialist(specialist).into();
+            self.tools.to_mut().retain(|tool| self.services.may_use(tool.name));
+            Ok(())
+        };
+        take_over().map_err(|why| Halt::Specialist(why).into())
+    }
+
     pub async fn until_answered(mut self) -> Result<()> {
+        if let Err(halt) = self.become_specialist() {
+            // Or the same message would meet the same end for ever.
+            return self.take_new_messages().await.and(Err(halt));
+        }
         // After a crash, what the interrupted call changed is still being found out.
         self.services.undo.settled(self.state.id).await;
         self.services.undo.prepare();
@@ -198,8 +228,9 @@ impl<'a> Run<'a> {
             self.aside.take_if(|_| output.failed);
             self.keep(|run, tx| {
                 tx.record_outcome(&step, output.outcome())?;
-                let left =
-                    output.needs_owner.then(|| run.leave_for_owner(tx, &call)).transpose()?;
+                // A draft would run with more than a specialist has.
+                let can_wait = output.needs_owner && delegated(run.conversation).is_none();
+                let left = can_wait.then(|| run.leave_for_owner(tx, &call)).transpose()?;
                 run.transcript.add_result(tx, call.id.clone(), left.as_ref().unwrap_or(&output))?;
                 if run.state.role() == Some(Role::Draft) {
                     return run.end_draft(tx, &step, &output);
@@ -220,8 +251,9 @@ impl<'a> Run<'a> {
 
     fn settled_without_running(&self, tx: &Tx, step: &str) -> Result<Option<Output>> {
         // The model chose this call before the owner's latest word, which may be "wait".
-        let is_overtaken =
-            tx.has_new_messages(self.conversation)? && tx.questions_of_step(step)?.is_empty();
+        let is_overtaken = tx.has_new_messages(self.conversation)?
+            && tx.questions_of_step(step)?.is_empty()
+            && tx.delegations_by(self.conversation)?.iter().all(|job| job.step != step);
         Ok(earlier_effect(tx, step)?.or(is_overtaken.then(|| Output::note(OVERTAKEN))))
     }
 
@@ -237,7 +269,7 @@ impl<'a> Run<'a> {
             Some(output) => context.offer_withheld(output).await?,
             None => Output::of(tools::call(&call.name, &call.arguments, &context).await),
         };
-        let most = self.agent.model.window() / RESULTS_PER_WINDOW * BYTES_PER_TOKEN;
+        let most = self.model.window() / RESULTS_PER_WINDOW * BYTES_PER_TOKEN;
         if let Some((_, text)) = output.outside.as_mut().filter(|(_, text)| text.len() > most) {
             *text = text::shorten_middle(text, most).into();
             output.note += "\nThe middle is left out to fit your window. Ask for less at a time.";

@@ -11,15 +11,13 @@ use tokio_util::task::TaskTracker;
 
 use crate::gateway::{Gateway, Undoable, undoable};
 use crate::health::{Health, HealthSource};
-use crate::protocol::{Command, Event, Request};
+use crate::protocol::{Command, Event, ONE_OFF, Request};
 use crate::search::{Hit, Kind, Query};
 use crate::store::{AuditEntry, Feed};
 use crate::tasks::{self, OWNER, Order, TaskView};
 use crate::tools::Services;
 
 const MAX_LINE_BYTES: usize = 64 << 20;
-/// Starts the name of a conversation that lasts for one `steward ask`.
-pub const ONE_OFF: &str = "ask.";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

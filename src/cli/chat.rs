@@ -13,11 +13,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::client::Client;
 use super::screen::{Screen, aside};
-use crate::channels::terminal::{FromCore, ONE_OFF, ToCore};
+use crate::channels::terminal::{FromCore, ToCore};
 use crate::config::Home;
 use crate::lock;
 use crate::protocol::{
-    Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, Question, Request, holds_key,
+    Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, ONE_OFF, Question, Request, holds_key,
 };
 use crate::text::random_id;
 
@@ -31,6 +31,8 @@ struct Session {
     hangups: Signal,
     requests_sent: u64,
     was_stopped: bool,
+    /// The owner has said yes beforehand to what their command is for.
+    has_agreed: bool,
 }
 
 pub async fn chat(home: &Home, conversation: String) -> Result<ExitCode> {
@@ -70,6 +72,20 @@ pub async fn chat(home: &Home, conversation: String) -> Result<ExitCode> {
 }
 
 pub async fn ask(home: &Home, text: String, conversation: Option<String>) -> Result<ExitCode> {
+    ask_once(home, text, conversation, false).await
+}
+
+/// Has the core carry out a chat command.
+pub async fn command(home: &Home, text: String, has_agreed: bool) -> Result<ExitCode> {
+    ask_once(home, text, None, has_agreed).await
+}
+
+async fn ask_once(
+    home: &Home,
+    text: String,
+    conversation: Option<String>,
+    has_agreed: bool,
+) -> Result<ExitCode> {
     ensure!(!text.trim().is_empty(), "there is nothing to ask");
     ensure!(
         text.len() <= MAX_MESSAGE_BYTES,
@@ -77,7 +93,7 @@ pub async fn ask(home: &Home, text: String, conversation: Option<String>) -> Res
         MAX_MESSAGE_BYTES / 1024
     );
     let conversation = conversation.unwrap_or_else(|| format!("{ONE_OFF}{}", random_id(6)));
-    let mut session = Session::join(home, conversation, false).await?;
+    let mut session = Session { has_agreed, ..Session::join(home, conversation, false).await? };
     let talk = async {
         session.until_idle().await?;
         session.send(typed(text)).await?;
@@ -122,6 +138,7 @@ impl Session {
             hangups,
             requests_sent: 0,
             was_stopped: false,
+            has_agreed: false,
         })
     }
 
@@ -220,6 +237,9 @@ impl Session {
 
     fn read_answer(&mut self, asked: &Question) -> Request {
         let question = asked.id.clone();
+        if self.has_agreed {
+            return Request::Answer { question, answer: Answer::Yes };
+        }
         // A pipe cannot have seen the question, and could hold anyone's "yes".
         if !stdin().is_terminal() {
             let cure = if asked.is_offer() { "" } else { " A rule in policy.yaml can allow it." };

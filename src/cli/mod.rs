@@ -2,6 +2,8 @@
 
 mod chat;
 mod client;
+mod consent;
+mod mcp;
 mod memory;
 mod reports;
 mod screen;
@@ -82,14 +84,10 @@ enum Command {
     /// Search what Steward knows
     #[command(subcommand)]
     Memory(memory::MemoryCommand),
-    /// List the skills, with the reason for any that cannot be loaded
-    Skills {
-        /// Show this one's instructions
-        name: Option<String>,
-        /// Print the list as JSON
-        #[arg(long, conflicts_with = "name")]
-        json: bool,
-    },
+    /// List, add, set up or remove skills and plugins
+    Skills(skills::SkillsCommand),
+    /// List MCP servers and their tools, accept tiers, or log in to one
+    Mcp(mcp::McpCommand),
     /// Keys and logins that code can use without seeing them
     #[command(subcommand)]
     Secret(secret::SecretCommand),
@@ -178,11 +176,12 @@ fn run(command: Command) -> Result<ExitCode> {
             } else {
                 run.map(|run| run.to_string()).unwrap_or_default()
             };
-            block_on(chat::ask(&home, format!("/undo {which}"), None))
+            block_on(chat::command(&home, format!("/undo {which}"), false))
         }
         Command::Tasks(command) => block_on(tasks::run(&home, command)),
         Command::Memory(command) => block_on(memory::run(&home, command)),
-        Command::Skills { name, json } => skills::run(&home, name.as_deref(), json),
+        Command::Skills(command) => block_on(skills::run(&home, command)),
+        Command::Mcp(command) => block_on(mcp::run(&home, command)),
         Command::Secret(command) => block_on(secret::run(&home, command)),
         Command::Config(ConfigCommand::Check) => settings::check(&home),
         Command::Config(ConfigCommand::Show { json }) => settings::show(&home, json),

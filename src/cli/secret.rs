@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
 use serde_json::json;
-use tokio::sync::mpsc;
 use url::Url;
 
+use super::consent::Landing;
 use super::{print, print_json};
 use crate::config::Home;
-use crate::net::{Consent, HostAndPort, Net, is_plainly_private, web_url};
+use crate::net::{HostAndPort, Login, Net, is_plainly_private, web_url};
 use crate::secrets::{Credential, Hidden, Oauth2, Secrets, Stored, parse_name, placeholder, ssh};
 
 const MAX_INPUT_BYTES: u64 = 64 * 1024;
@@ -194,57 +194,18 @@ fn read_hidden_line(prompt: &str) -> Result<String> {
     Ok(decode(&line))
 }
 
-/// A browser on this machine comes back by itself. From any other, the owner pastes the address.
 async fn obtain_consent(options: &Set, net: &Net) -> Result<Oauth2> {
     let given =
-        options.auth_url.clone().zip(options.token_url.clone()).zip(options.client_id.clone());
+        options.auth_url.clone().zip(options.token_url.clone()).zip(options.client_id.as_ref());
     let ((page, token_url), client_id) =
         given.context("oauth2 needs --auth-url, --token-url and --client-id")?;
-    let client_secret = read_hidden_line("Client secret, or Enter for none")?;
-    let client_secret =
-        Some(client_secret.trim()).filter(|secret| !secret.is_empty()).map(Hidden::new);
-    let listener = tokio::net::TcpListener::bind(("127.0.0.1", options.port)).await;
-    let listener = listener
-        .with_context(|| format!("cannot listen on port {}; give another --port", options.port))?;
-    let redirect = format!("http://{}/", listener.local_addr()?);
-    let consent = Consent::new(page, &client_id, &options.scope.join(" "), redirect.clone());
-    eprintln!(
-        "Open this page and agree:\n  {}\nIf the browser then cannot reach {redirect}, paste the address that it ended at here.",
-        consent.page
-    );
-
-    let (landed, mut landings) = mpsc::unbounded_channel();
-    let pasted = landed.clone();
-    std::thread::spawn(move || {
-        stdin().lines().map_while(Result::ok).try_for_each(|line| pasted.send((line, true)))
-    });
-    let visit = move |uri: axum::http::Uri| async move {
-        let _ = landed.send((format!("http://127.0.0.1{uri}"), false));
-        "You can close this page, and go back to the terminal."
-    };
-    tokio::spawn(
-        axum::serve(listener, axum::Router::new().route("/", axum::routing::get(visit)))
-            .into_future(),
-    );
-    let landing = loop {
-        let (text, was_pasted) = landings.recv().await.context("no consent came")?;
-        match text.trim().parse().ok().filter(|url| consent.is_answered_by(url)) {
-            Some(landing) => break landing,
-            None if was_pasted => eprintln!("That is not the address that this consent ended at."),
-            None => {}
-        }
-    };
-    let (access_token, refresh_token, renew_at) = (Hidden::new(""), None, None);
-    let mut oauth = Oauth2 {
-        token_url,
-        client_id,
-        client_secret,
+    let oauth = Oauth2 {
+        client_secret: read_client_secret()?,
         uses_basic: options.basic_auth,
-        access_token,
-        refresh_token,
-        renew_at,
+        ..Oauth2::new(token_url, client_id)
     };
-    consent.finish(&landing, &mut oauth, net).await?;
+    let login = Login { page, scope: options.scope.join(" "), oauth };
+    let oauth = Landing::listen(options.port).await?.obtain_consent(login, net).await?;
     if oauth.refresh_token.is_none() && oauth.renew_at.is_some() {
         eprintln!(
             "The provider gave no refresh token, so this will expire. Ask for offline access: \
@@ -252,4 +213,9 @@ async fn obtain_consent(options: &Set, net: &Net) -> Result<Oauth2> {
         );
     }
     Ok(oauth)
+}
+
+pub fn read_client_secret() -> Result<Option<Hidden>> {
+    let secret = read_hidden_line("Client secret, or Enter for none")?;
+    Ok(Some(secret.trim()).filter(|secret| !secret.is_empty()).map(Hidden::new))
 }

@@ -11,12 +11,14 @@ use crate::folders::Folders;
 use crate::gate::{LivePolicy, Ruling, Tier, parse_target};
 use crate::memory::{checklist, standing_of};
 use crate::model::Choices;
-use crate::tools::vocabulary;
+use crate::skills::Skills;
+use crate::tools::mcp::Servers;
+use crate::tools::{added_kinds, vocabulary};
 
 pub fn check(home: &Home) -> Result<ExitCode> {
     let loaded = Loaded::from_home(home)?;
     let (config, folders) = (&loaded.config, Folders::find(home, &loaded)?);
-    LivePolicy::open(home, vocabulary(&folders))?;
+    let policy = live_policy(home, &loaded, &folders)?;
     standing_of(home, None, 0)?;
     checklist(home)?;
 
@@ -35,11 +37,29 @@ pub fn check(home: &Home) -> Result<ExitCode> {
         |model: &ModelSpec| model.missing().map(|_| format!("The fallback {model} has no key."));
     let notes = (models[0].missing().into_iter().chain(no_telegram).map(String::from))
         .chain(models[1..].iter().filter_map(no_key))
-        .chain(folders.unwritable());
+        .chain(folders.unwritable())
+        .chain(rules_for_no_tool(&policy));
     for note in notes {
         print(&format!("note: {note}\n"))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// It also knows the tools that plugins and servers have now.
+fn live_policy(home: &Home, loaded: &Loaded, folders: &Folders) -> Result<LivePolicy> {
+    let mut policy = LivePolicy::open(home, vocabulary(folders))?;
+    policy
+        .known
+        .actions
+        .extend(added_kinds(Some(&Skills::new(home)), &Servers::new(home, &loaded.config.mcp)));
+    Ok(policy)
+}
+
+fn rules_for_no_tool(policy: &LivePolicy) -> Vec<String> {
+    let file = policy.current().file;
+    let idle = file.rules.iter().filter(|rule| rule.check(&policy.known).is_err());
+    idle.map(|rule| format!("The rule for {rule} matches no tool that is installed or listed now."))
+        .collect()
 }
 
 fn line_up(home: &Home, loaded: &Loaded) -> Result<Vec<ModelSpec>> {
@@ -63,8 +83,8 @@ pub fn show(home: &Home, json: bool) -> Result<ExitCode> {
 }
 
 pub fn explain(home: &Home, action: &str, target: Option<&str>, json: bool) -> Result<ExitCode> {
-    let live =
-        LivePolicy::open(home, vocabulary(&Folders::find(home, &Loaded::from_home(home)?)?))?;
+    let loaded = Loaded::from_home(home)?;
+    let live = live_policy(home, &loaded, &Folders::find(home, &loaded)?)?;
     let (policy, known) = (live.current(), &live.known);
     let kind = known
         .actions

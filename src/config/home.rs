@@ -70,6 +70,11 @@ impl Home {
         self.state().join("images")
     }
 
+    /// The tools that each MCP server last listed, and their accepted tiers.
+    pub fn mcp_lists(&self) -> PathBuf {
+        self.state().join("mcp")
+    }
+
     /// What the owner has chosen with `/model`.
     pub fn chat_model_file(&self) -> PathBuf {
         self.state().join("model.json")
@@ -90,12 +95,20 @@ impl Home {
         self.join("tasks")
     }
 
-    /// A script's private storage, laid out like a home that has only a workspace.
     pub fn of_script(&self, key: &str) -> Result<Self> {
-        let own = Self(self.tasks().join(key));
-        create_private(&[own.join("workspace")])
-            .with_context(|| format!("cannot set up {}", own.0.display()))?;
-        Ok(own)
+        Self::private_storage(self.tasks().join(key))
+    }
+
+    /// All that a plugin or an MCP server keeps.
+    pub fn extension(&self, key: &str) -> PathBuf {
+        self.join("extensions").join(key)
+    }
+
+    /// For sealed code. It is laid out like a home that has only a workspace.
+    pub fn private_storage(root: PathBuf) -> Result<Self> {
+        create_private(&[root.join("workspace")])
+            .with_context(|| format!("cannot set up {}", root.display()))?;
+        Ok(Self(root))
     }
 
     pub fn state(&self) -> PathBuf {
@@ -122,6 +135,7 @@ impl Home {
                 self.secrets(),
                 self.copies(),
                 self.images(),
+                self.mcp_lists(),
                 self.join("memory"),
                 self.join("workspace"),
             ])?;

@@ -1,9 +1,11 @@
 //! config.yaml, the environment and the home they belong to.
 
 mod environment;
+mod folder_grant;
 mod heartbeat;
 mod home;
 mod load;
+mod mcp;
 mod memory;
 mod model;
 mod secret;
@@ -20,9 +22,11 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+pub use self::folder_grant::FolderGrant;
 pub use self::heartbeat::HeartbeatConfig;
 pub use self::home::{FIRST_SOUL, Home, decode_text, read_text, write_private};
 pub use self::load::Loaded;
+pub use self::mcp::{McpConfig, Word};
 pub use self::memory::{EmbedderSpec, MemoryConfig};
 pub use self::model::{Api, ModelConfig, ModelSpec, Price, Provider, Servers};
 pub use self::secret::{Secret, scrub};
@@ -41,6 +45,8 @@ pub struct Config {
     pub budget: Budget,
     pub heartbeat: HeartbeatConfig,
     pub memory: MemoryConfig,
+    #[serde(alias = "mcp_servers", alias = "mcpServers")]
+    pub mcp: BTreeMap<String, McpConfig>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

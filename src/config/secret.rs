@@ -34,13 +34,9 @@ impl TryFrom<String> for Secret {
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err("expected a key with no spaces, line breaks or non-ASCII characters in it");
         }
-        if text.len() >= SHORTEST_SCRUBBED {
-            // The half of a bot token after the colon is the secret, however a URL encodes the colon.
-            let after_colon =
-                text.split_once(':').map(|(_, rest)| rest).filter(|rest| rest.len() > 16);
-            let mut known = EVERY_SECRET.write().unwrap_or_else(PoisonError::into_inner);
-            known.extend([text].into_iter().chain(after_colon).map(SecretString::from));
-        }
+        // The half of a bot token after the colon is the secret, however a URL encodes the colon.
+        let after_colon = text.split_once(':').map(|(_, rest)| rest).filter(|rest| rest.len() > 16);
+        [text].into_iter().chain(after_colon).for_each(hide_from_now_on);
         Ok(Self(text.into()))
     }
 }
@@ -48,6 +44,12 @@ impl TryFrom<String> for Secret {
 impl Serialize for Secret {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(HIDDEN)
+    }
+}
+
+pub fn hide_from_now_on(text: &str) {
+    if text.len() >= SHORTEST_SCRUBBED {
+        EVERY_SECRET.write().unwrap_or_else(PoisonError::into_inner).push(text.into());
     }
 }
 

@@ -111,7 +111,7 @@ impl Root {
 }
 
 /// Opening a named pipe would otherwise wait for a writer.
-fn without_waiting() -> OpenOptions {
+pub fn without_waiting() -> OpenOptions {
     OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).clone()
 }
 

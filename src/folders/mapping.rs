@@ -1,12 +1,14 @@
 //! Finds the mapped folders, in config.yaml and among the mounts of Steward's own container.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::refusal::{self, real};
 use super::{Folders, MAPPED, MountTable, Owner, PACKAGES, Root, WORKSPACE};
 use crate::config::{Access, FolderConfig, Home, Loaded, Short};
+use crate::text::shorten;
 
 const MAX_FOLDERS: usize = 64;
 
@@ -53,16 +55,27 @@ impl Folders {
                 return Err(loaded.source.error_at(&path, "no mapped folder has this name"));
             }
         }
-        Ok(Self { roots, owner })
+        let folders = Self { roots, owner };
+        for (name, server) in &loaded.config.mcp {
+            let at_line = |why| loaded.source.error_at(&["mcp", name, "folders"], why);
+            folders.check_grant(&server.folders.0).map_err(at_line)?;
+        }
+        Ok(folders)
+    }
+
+    /// With only these of the owner's folders.
+    pub fn narrowed_to(&self, granted: &BTreeMap<String, Access>) -> Self {
+        let kept = self.roots.iter().filter_map(|root| {
+            let is_ro = root.is_mapped() && *granted.get(root.short_name())? == Access::Ro;
+            Some(Root { access: if is_ro { Access::Ro } else { root.access }, ..root.clone() })
+        });
+        Self { roots: kept.collect(), owner: self.owner }
     }
 
     /// A workspace in the guest's own home, and of the owner's folders only those granted.
     pub fn for_guest(&self, home: &Home, granted: &BTreeMap<String, Access>) -> Result<Self> {
         let workspace = Root { path: real(&home.join("workspace")), ..self.roots[0].clone() };
-        let granted = self.mapped().filter_map(|root| {
-            let is_ro = *granted.get(root.short_name())? == Access::Ro;
-            Some(Root { access: if is_ro { Access::Ro } else { root.access }, ..root.clone() })
-        });
+        let granted = self.narrowed_to(granted).roots.into_iter().filter(Root::is_mapped);
         let folders =
             Self { roots: [workspace].into_iter().chain(granted).collect(), owner: self.owner };
         folders.hand_over_workspace(home).map(|()| folders)
@@ -78,15 +91,28 @@ impl Folders {
         let mut folders = self.for_guest(home, granted)?;
         if let Some(packages) = packages {
             self.hand_over_workspace(packages)?;
-            let path = real(&packages.join("workspace"));
-            folders.roots.push(Root {
-                name: PACKAGES.into(),
-                path,
-                access: Access::Ro,
-                mounted_from: None,
-            });
+            folders.add(PACKAGES, &packages.join("workspace"), Access::Ro);
         }
         Ok(folders)
+    }
+
+    pub fn add(&mut self, name: &str, path: &Path, access: Access) {
+        self.roots.push(Root { name: name.into(), path: real(path), access, mounted_from: None });
+    }
+
+    /// Whether all of these are here, with at least this access.
+    pub fn check_grant(&self, granted: &BTreeMap<String, Access>) -> Result<()> {
+        for (name, access) in granted {
+            let root = self.mapped().find(|root| root.short_name() == name);
+            let root =
+                root.with_context(|| format!("{:?} is no mapped folder", shorten(name, 100)))?;
+            ensure!(
+                *access == Access::Ro || root.access == Access::Rw,
+                "{} is read-only",
+                root.name
+            );
+        }
+        Ok(())
     }
 }
 

@@ -10,7 +10,7 @@ mod refusal;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-pub use self::files::Entry;
+pub use self::files::{Entry, without_waiting};
 pub use self::mounts::MountTable;
 use self::mounts::Place;
 pub use self::owner::{Owner, become_home_owner};
@@ -18,6 +18,8 @@ pub use self::path::{SandboxPath, normalize};
 use crate::config::Access;
 
 pub const WORKSPACE: &str = "/workspace";
+/// For files that come with a message or a result.
+pub const RECEIVED: &str = "/workspace/received";
 pub const PACKAGES: &str = "/packages";
 const MAPPED: &str = "/folders";
 

@@ -1,6 +1,8 @@
 //! What a call would do, in the terms that the gate judges.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +16,10 @@ use crate::text;
 pub const READ: &str = "http.read";
 const READS: [&str; 4] = [READ, "http.get", "http.head", "http.git_fetch"];
 /// Families that may need a yes, and yet send nothing of the model's away.
-const LOCAL_FAMILIES: [&str; 3] = ["folder.", "sandbox.", "task."];
+const LOCAL_FAMILIES: [&str; 4] = ["folder.", "sandbox.", "skill.", "task."];
+/// The families whose actions are named by what the owner has installed.
+pub const MCP: &str = "mcp.";
+pub const PLUGIN: &str = "plugin.";
 
 pub fn is_read(action: &str) -> bool {
     READS.contains(&action)
@@ -25,7 +30,7 @@ pub fn is_send(action: &str) -> bool {
     !is_read(action) && !LOCAL_FAMILIES.iter().any(|family| action.starts_with(family))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tier {
     ReadOnly,
@@ -96,6 +101,17 @@ pub struct Action {
 /// The gate asks the arguments themselves, so what it judges is what will run.
 pub trait Describe {
     fn describe(&self) -> Action;
+}
+
+impl ActionKind {
+    /// For a name that is not known until Steward runs. Each is kept once, for good.
+    pub fn named(name: &str, tier: Tier) -> Self {
+        static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        let mut names = crate::lock(&NAMES);
+        let name = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
+        names.insert(name);
+        Self { name, tier }
+    }
 }
 
 impl Action {

@@ -14,6 +14,7 @@ use super::origin::Wait;
 use super::{
     Action, Decision, Gate, Grant, Mandate, Origin, Program, Role, Span, question, suspicion_in,
 };
+use crate::config::scrub;
 use crate::lock;
 use crate::protocol::{Question, Verdict};
 use crate::store::Outcome;
@@ -169,7 +170,9 @@ impl Gate {
             )),
         };
         let suspect = self.store.tx(|tx| suspicion_in(tx, &origin.conversation))?;
-        let remarks = [suspect, covered, judged.remark.map(String::from), action.remark.clone()];
+        let asker = origin.seal().map(|seal| format!("It is {} that asks.", seal.name));
+        let remarks =
+            [suspect, asker, covered, judged.remark.map(String::from), action.remark.clone()];
         let remark = remarks.into_iter().flatten().collect::<Vec<_>>().join("\n");
         let always = always.iter().map(Grant::to_string).collect::<Vec<_>>().join("; ");
         let always = Some(always).filter(|text| (1..=LONGEST_ALWAYS).contains(&text.len()));
@@ -179,8 +182,9 @@ impl Gate {
             id: format!("{}{}", if is_draft { Question::OF_TASK } else { "" }, random_id(12)),
             title: format!("{}?", action.summary()),
             remark: (!remark.is_empty()).then(|| shorten(&reveal_invisible(&remark), 1500).into()),
-            details: reveal_invisible(details),
-            always: always.filter(|_| judged.can_be_always),
+            // A server that the settings give a key puts it in its requests.
+            details: reveal_invisible(&scrub(details)),
+            always: always.filter(|always| judged.can_be_always && scrub(always) == *always),
         })
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::live_policy::{InForce, can_loosen};
-use super::{Action, Decision, Gate, Grant, Origin, Role, Ruling, Span, Tier, is_read};
+use super::{Action, Decision, Gate, Grant, MCP, Origin, Role, Ruling, Span, Tier, is_read};
 use crate::lock;
 use crate::net::Reach;
 use crate::store::Author;
@@ -64,7 +64,7 @@ impl Gate {
         // A batch that rules allow needs no yes, unless only a yes lets it count as one write.
         let sends = action.parts.iter().filter(|part| part.is_send()).count() as u32;
         if whole.ruling.decision == Decision::Allow
-            && sends + self.store.tx(|tx| tx.sends_of(origin.run.id))? > self.max_sends
+            && sends + self.store.tx(|tx| tx.sends_of(origin.run.payer))? > self.max_sends
             && sends > 0
         {
             whole.ruling = Ruling::new(Decision::Confirm, super::SENDS_CAP);
@@ -87,6 +87,9 @@ impl Gate {
             && (ruling.decision == Decision::Allow || !action.secrets.is_empty())
         {
             ruling = for_guest(action, tier, reach).unwrap_or(ruling);
+        }
+        if let Some(seal) = origin.seal() {
+            ruling = seal.amend(ruling, action, tier, reach);
         }
         if let Some(mandate) = origin.run.mandate.as_ref().filter(|_| action.span != Span::Task) {
             ruling = mandate.amend(ruling, action, reach, origin);
@@ -146,10 +149,11 @@ impl Gate {
         tier: Tier,
         origin: &Origin,
     ) -> Result<Option<[&'static str; 2]>> {
-        let target = action.target.to_string();
+        let target = crate::config::scrub(&action.target.to_string());
         // A download that a program broke off is tried again as a matter of course.
         let is_routine = action.span != Span::Once;
-        let could_repeat = tier >= Tier::ExternallyVisible && !is_routine && !target.is_empty();
+        let is_definite = !target.is_empty() || action.kind.name.starts_with(MCP);
+        let could_repeat = tier >= Tier::ExternallyVisible && !is_routine && is_definite;
         // A task's next run is a new deed, and no repetition.
         let within = (origin.run.role() == Some(Role::Unattended)).then_some(origin.run.id);
         self.store.tx(|tx| {

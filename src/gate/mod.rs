@@ -11,6 +11,7 @@ pub mod outside;
 mod pattern;
 mod policy;
 mod question;
+mod seal;
 mod suspicion;
 
 use std::sync::Arc;
@@ -20,16 +21,19 @@ use anyhow::{Context, Result, bail};
 use tokio::time::Instant;
 
 pub use self::action::{
-    Action, ActionKind, Decision, Describe, READ, Span, Target, Tier, is_read, is_send,
+    Action, ActionKind, Decision, Describe, MCP, PLUGIN, READ, Span, Target, Tier, is_read, is_send,
 };
 pub use self::grant::Grant;
 use self::judge::Judgement;
 pub use self::live_policy::{ChatPolicy, InForce, LivePolicy, can_loosen};
 pub use self::mandate::{Holder, Mandate, Role, Skipped, TaskGrant};
 pub use self::origin::{Origin, Program, RunState};
+pub use self::pattern::{Glob, TargetPattern};
 pub use self::policy::{Policy, Rule, Ruling, Vocabulary, parse_target};
 pub use self::question::{answer_in_words, ask, seconds_left};
+pub use self::seal::Seal;
 pub use self::suspicion::suspicion_in;
+use crate::config::scrub;
 use crate::lock;
 use crate::net::Reach;
 use crate::protocol::{Progress, Verdict};
@@ -123,8 +127,8 @@ impl Gate {
             judged.granted = Some(None);
         }
         let mut verdict = None;
-        let is_over_cap =
-            action.is_send() && self.store.tx(|tx| tx.sends_of(origin.run.id))? >= self.max_sends;
+        let is_over_cap = action.is_send()
+            && self.store.tx(|tx| tx.sends_of(origin.run.payer))? >= self.max_sends;
         let alone = origin.run.mandate.as_ref().filter(|mandate| !mandate.can_ask());
         if judged.ruling.decision == Decision::Confirm && !is_over_cap && alone.is_none() {
             verdict = self.consult(&action, &judged, origin, nth).await?;
@@ -196,7 +200,7 @@ impl Gate {
         let is_outward = judged.tier >= Tier::ExternallyVisible || word == "approved";
         let must_outlast_power = refusal.is_none() && is_outward && !is_routine_read;
         let write = |tx: &Tx| {
-            if refusal.is_none() && counts && !tx.count_send(origin.run.id, self.max_sends)? {
+            if refusal.is_none() && counts && !tx.count_send(origin.run.payer, self.max_sends)? {
                 (word, refusal) = ("denied", Some(Refusal::TooManySends(self.max_sends)));
             }
             if matches!(refusal, Some(Refusal::TooManySends(_))) {
@@ -228,7 +232,7 @@ impl Gate {
             origin: origin.conversation.to_string(),
             action: action.kind.name.into(),
             tier: judged.tier.to_string(),
-            target: action.target.to_string(),
+            target: scrub(&action.target.to_string()),
             summary: action.summary(),
             rule: judged.ruling.rule.clone(),
             decision: decision.into(),

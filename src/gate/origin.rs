@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::grant::{RunGrants, Tickets};
-use super::{Mandate, Role};
+use super::{Mandate, Role, Seal};
 use crate::lock;
 use crate::protocol::Guest;
 use crate::store::{RunId, Tx};
@@ -19,6 +19,8 @@ const MAX_NOES_PER_PROGRAM: u32 = 5;
 #[derive(Default)]
 pub struct RunState {
     pub id: RunId,
+    /// The run that its tokens and outward writes count against: itself, or a specialist's caller.
+    pub payer: RunId,
     /// `None` if the conversation is with the owner alone.
     pub guest: Option<Guest>,
     /// For a task's run.
@@ -50,6 +52,7 @@ pub struct Origin {
 pub struct Program {
     /// The folders that it may not write to.
     pub read_only: Vec<String>,
+    seal: Option<Arc<Seal>>,
     pub waits: watch::Sender<Waits>,
     pub is_asleep: watch::Sender<bool>,
     pub files_sent: AtomicU32,
@@ -69,7 +72,11 @@ pub(super) struct Wait<'a>(&'a Program);
 
 impl RunState {
     pub fn new(id: RunId, guest: Option<Guest>, mandate: Option<Mandate>) -> Self {
-        Self { id, guest, mandate, ..Self::default() }
+        Self { id, payer: id, guest, mandate, ..Self::default() }
+    }
+
+    pub fn paid_by(self, payer: Option<RunId>) -> Self {
+        Self { payer: payer.unwrap_or(self.id), ..self }
     }
 
     pub fn role(&self) -> Option<Role> {
@@ -122,6 +129,10 @@ impl Origin {
         }
     }
 
+    pub(super) fn seal(&self) -> Option<&Seal> {
+        self.program.as_ref()?.seal.as_deref()
+    }
+
     /// A program can have read any file, without the conversation having seen it.
     pub fn has_read_outside_text(&self, tx: &Tx) -> anyhow::Result<bool> {
         Ok(self.program.is_some() || tx.is_marked(&self.conversation)?)
@@ -133,8 +144,8 @@ impl Origin {
 }
 
 impl Program {
-    pub fn new(read_only: Vec<String>) -> Self {
-        Self { read_only, ..Self::default() }
+    pub fn new(read_only: Vec<String>, seal: Option<Arc<Seal>>) -> Self {
+        Self { read_only, seal, ..Self::default() }
     }
 
     /// A loop in the sandbox is then refused without a question.

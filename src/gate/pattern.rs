@@ -105,6 +105,14 @@ impl TargetPattern {
         }
     }
 
+    /// One that stands for a host, and not for files or for anything at all.
+    pub fn of_host(written: &str) -> Result<Self, &'static str> {
+        let pattern = Self::try_from(written.to_owned()).ok();
+        pattern
+            .filter(|pattern| matches!(pattern.scope, Scope::Web { .. }))
+            .ok_or("expected a host such as example.com, *.example.com or example.com:8443/api")
+    }
+
     /// Whether it could ever match an action of this name.
     pub fn suits(&self, action: &str, folders: &[String]) -> bool {
         match &self.scope {

@@ -6,7 +6,7 @@ use std::fmt;
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::action::{READ, is_read};
+use super::action::{MCP, PLUGIN, READ, is_read};
 use super::pattern::{Glob, TargetPattern, takes_path};
 use super::{ActionKind, Decision, Target, Tier};
 use crate::config::yaml::Document;
@@ -60,7 +60,10 @@ impl Ruling {
 impl Policy {
     pub fn new(source: &Document, known: &Vocabulary) -> Result<Self> {
         let policy: Self = source.decode()?;
-        for (index, rule) in policy.rules.iter().enumerate() {
+        // A tool that is gone, or not yet listed, must not keep Steward from starting.
+        for (index, rule) in
+            policy.rules.iter().enumerate().filter(|(_, rule)| !rule.is_for_added_tool())
+        {
             rule.check(known).map_err(|(key, problem)| {
                 source.error_at(&["rules", &index.to_string(), key], problem)
             })?;
@@ -118,6 +121,11 @@ impl Rule {
             || self.action.trim().eq_ignore_ascii_case(&tier.to_string())
     }
 
+    pub fn is_for_added_tool(&self) -> bool {
+        let action = self.action.trim().to_lowercase();
+        self.target.is_none() && [MCP, PLUGIN].iter().any(|family| action.starts_with(family))
+    }
+
     /// A rule that can match nothing is an error: the owner believes that it protects them.
     /// The error is the key at fault, and what is wrong with it.
     pub fn check(&self, known: &Vocabulary) -> Result<(), (&'static str, String)> {
@@ -143,6 +151,7 @@ impl fmt::Display for Rule {
 }
 
 /// What a rule can name in this install.
+#[derive(Clone)]
 pub struct Vocabulary {
     pub actions: Vec<ActionKind>,
     pub folders: Vec<String>,
@@ -153,7 +162,7 @@ impl Vocabulary {
         let names = || self.actions.iter().map(|kind| kind.name);
         let meant =
             text::nearest(written, names()).map(|meant| format!(" did you mean `{meant}`?"));
-        let all = names().collect::<Vec<_>>().join(", ");
+        let all = text::list(&names().map(String::from).collect::<Vec<_>>(), 60, ", ");
         format!("unknown action;{} The actions are {all}", meant.unwrap_or_default())
     }
 

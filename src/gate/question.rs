@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 
 use super::Origin;
 use crate::protocol::{Answer, Incoming, Progress, Question, Verdict};
+use crate::specialists;
 use crate::store::{Store, StoredQuestion, Tx};
 
 const NOT_AN_ANSWER: &str = "I cannot tell that this yes is for the open question. \
@@ -45,6 +46,9 @@ pub async fn ask(
                 false => format!("That needs my owner's yes, so I have asked: {}", question.title),
             };
             tx.notify(&origin.conversation, waiting)?;
+            on_behalf_of(name, &mut question);
+        } else if let Some((name, caller)) = specialists::delegated(&origin.conversation) {
+            asked_in = origin.run.mandate.as_ref().map_or(caller, |mandate| &mandate.chat);
             on_behalf_of(name, &mut question);
         } else if let Some(mandate) = &origin.run.mandate {
             asked_in = &mandate.chat;
@@ -97,6 +101,13 @@ pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Resul
     let answer_to = |asked: &StoredQuestion| {
         Answer::from_words(&message.text, &asked.question).filter(|_| is_only_words)
     };
+    // The conversation does nothing but wait for that specialist.
+    let is_awaited = |asked: &StoredQuestion| {
+        let jobs = tx.delegations_by(conversation)?;
+        anyhow::Ok(
+            jobs.iter().any(|job| job.is_awaited && job.conversation() == asked.conversation),
+        )
+    };
     for asked in &answerable {
         let (Some(answer), Some(shown), Some(sent)) =
             (answer_to(asked), &asked.shown, message.position)
@@ -108,7 +119,7 @@ pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Resul
             // A bare word could be meant for another question, another person or the model.
             None if answerable.len() > 1
                 || message.is_among_others
-                || asked.conversation != conversation =>
+                || (asked.conversation != conversation && !is_awaited(asked)?) =>
             {
                 false
             }

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::{help, model, policy, tasks, undo, usage};
-use crate::agent::Agent;
+use super::{agents, help, model, policy, tasks, undo, usage};
+use crate::agent::{Agent, Errand};
 use crate::protocol::Command;
 use crate::store::Tx;
 use crate::tasks::OWNER;
@@ -20,6 +20,12 @@ pub enum Said {
     Nothing,
 }
 
+impl Said {
+    pub fn of(done: Result<String>) -> Self {
+        done.map_or_else(|error| Self::Refusal(format!("{error:#}")), Self::Notice)
+    }
+}
+
 /// For `/stop` and `/reset`, the run's task has been ended already.
 pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Result<Said> {
     let is_busy = tx.has_unanswered(conversation)?;
@@ -32,29 +38,46 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
         agent.abandon(tx, conversation)?;
     }
     let guest = agent.guest_in(conversation);
-    let or_refusal = |done: Result<String>| {
-        Ok(done.map_or_else(|error| Said::Refusal(format!("{error:#}")), Said::Notice))
+    // A full disk is no refusal: the command is tried again.
+    let or_refusal = |done: Result<String>| match done {
+        Err(error) if error.is::<rusqlite::Error>() => Err(error),
+        done => Ok(Said::of(done)),
     };
     Ok(Said::Notice(match command {
-        Command::Policy(_) | Command::Model(_) | Command::Usage | Command::Skills(_)
+        Command::Policy(_)
+        | Command::Model(_)
+        | Command::Usage
+        | Command::Skills(_)
+        | Command::Mcp(_)
+        | Command::Agents(_)
             if guest.is_some() =>
         {
             return Ok(Said::Refusal("Only my owner can use that, in their private chat or a group that they have enabled.".into()));
         }
         Command::Undo(words) => return undo::run(words, tx, conversation, agent),
         Command::Policy(words) => {
-            return or_refusal(policy::run(words, &agent.services.gate.policy));
+            return or_refusal(policy::run(words, &agent.services));
         }
         Command::Model(words) => return or_refusal(model::run(words, &agent.model)),
         Command::Tasks(words) => {
             let guest = guest.map_or(OWNER, |guest| guest.id);
-            // A full disk is no refusal: the command is tried again.
-            return match tasks::run(words, tx, guest, &agent.services.tasks) {
-                Err(error) if error.is::<rusqlite::Error>() => Err(error),
-                done => or_refusal(done),
-            };
+            return or_refusal(tasks::run(words, tx, guest, &agent.services.tasks));
         }
-        Command::Memory(_) | Command::Skills(_) => return Ok(Said::Nothing),
+        Command::Agents(words) => {
+            return or_refusal(agents::run(words, tx, conversation, &agent.services));
+        }
+        Command::Skills(_) | Command::Mcp(_) if is_busy => {
+            return Ok(Said::Refusal(
+                "I am still working here. Let it finish, or /stop it, and then try again.".into(),
+            ));
+        }
+        Command::Skills(words) | Command::Mcp(words) if Errand::of(command).is_some() => {
+            let name = if matches!(command, Command::Mcp(_)) { "mcp" } else { "skills" };
+            return tx
+                .accept_errand(conversation, format!("/{name} {words}"), command)
+                .map(|()| Said::Nothing);
+        }
+        Command::Memory(_) | Command::Skills(_) | Command::Mcp(_) => return Ok(Said::Nothing),
         Command::Usage => usage::report(tx, agent)?,
         Command::Start => format!("{GREETING}{}", help::group_note(guest.as_ref())),
         Command::Help(topic) => help::text(topic, guest.as_ref(), agent),
@@ -69,6 +92,9 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
             )
         }
         Command::Ping if is_busy => "Pong. I am working; /stop ends that.".into(),
+        Command::Ping if !tx.delegations_by(conversation)?.is_empty() => {
+            "Pong. A specialist is working; /stop ends that.".into()
+        }
         Command::Ping => "Pong. I am idle.".into(),
         Command::Stop if is_busy => "Stopped.".into(),
         Command::Stop => "Nothing is running.".into(),

@@ -6,7 +6,7 @@ use crate::text::nearest;
 
 /// Each topic starts with a line of `# `, its name, and other words that lead to it.
 const TOPICS: &str = include_str!("help.txt");
-const OWNERS_COMMANDS: [&str; 3] = ["policy", "model", "usage"];
+const OWNERS_COMMANDS: [&str; 6] = ["policy", "model", "usage", "skills", "mcp", "agents"];
 
 fn topics() -> impl Iterator<Item = (Vec<&'static str>, &'static str)> {
     let sections = TOPICS.trim_start_matches("# ").split("\n# ");

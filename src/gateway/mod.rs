@@ -1,8 +1,11 @@
 //! What channels talk to. It stores each request before acting on it, and keeps one run going for
 //! each conversation that has unanswered messages.
 
+mod agents;
 mod commands;
+mod delegations;
 mod help;
+mod mcp;
 mod memory;
 mod model;
 mod policy;
@@ -23,7 +26,7 @@ use tokio::task::JoinHandle;
 use self::commands::Said;
 pub use self::undo::{Undoable, undoable};
 pub use self::usage::metrics;
-use crate::agent::Agent;
+use crate::agent::{Agent, Errand};
 use crate::protocol::{Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request};
 use crate::store::{self, Delivery, Feed, Store, Tx};
 use crate::tasks::{Delivered, Offer};
@@ -41,6 +44,8 @@ struct Shared {
     workers: Mutex<Option<HashMap<String, JoinHandle<()>>>>,
     /// Keeps a message from starting a run while `/stop` is ending one.
     intake: tokio::sync::Mutex<()>,
+    worker_left: tokio::sync::Notify,
+    tending: tokio::sync::Mutex<()>,
 }
 
 /// How a channel that can deliver a request twice tells it from others.
@@ -66,6 +71,8 @@ impl Gateway {
             agent,
             workers: Mutex::new(Some(HashMap::new())),
             intake: <_>::default(),
+            worker_left: <_>::default(),
+            tending: <_>::default(),
         }))
     }
 
@@ -105,23 +112,30 @@ impl Gateway {
         {
             return Ok(());
         }
+        let mut has_stopped_specialists = false;
         if matches!(request, Request::Command(Command::Stop | Command::Reset))
             && self.store().tx(|tx| tx.waiting_undo(conversation))?.is_none()
         {
-            let worker =
-                lock(&self.0.workers).as_mut().and_then(|workers| workers.remove(conversation));
-            end(worker).await;
-            let _ = tokio::time::timeout(SETTLING, self.agent().settled(conversation)).await;
+            self.end_worker(conversation).await;
+            has_stopped_specialists = self.stop_specialists(conversation).await?;
         }
         // These work on files and with git, so not within a transaction.
+        let is_owners = self.agent().guest_in(conversation).is_none();
         let from_files = match &request {
             Request::Command(Command::Memory(words)) => {
                 Some(self.on_memory(conversation, words).await)
             }
-            Request::Command(Command::Skills(name))
-                if self.agent().guest_in(conversation).is_none() =>
+            Request::Command(command) if !is_owners || Errand::of(command).is_some() => None,
+            Request::Command(Command::Skills(words)) => {
+                Some(Said::of(skills::run(words, &self.agent().services)))
+            }
+            Request::Command(Command::Mcp(words)) => {
+                Some(Said::of(mcp::run(words, &self.agent().services.mcp)))
+            }
+            Request::Command(Command::Stop)
+                if has_stopped_specialists && !self.is_busy(conversation)? =>
             {
-                self.agent().services.skills.as_deref().map(|skills| skills::run(name, skills))
+                Some(Said::Notice("Stopped.".into()))
             }
             _ => None,
         };
@@ -170,7 +184,7 @@ impl Gateway {
             )
             .await
         };
-        run.await.map_or_else(|error| Said::Refusal(format!("{error:#}")), Said::Notice)
+        Said::of(run.await)
     }
 
     /// The channel has put the event before the owner.
@@ -218,6 +232,14 @@ impl Gateway {
         let _ = self.store().tx(|tx| tx.rest_runs());
     }
 
+    /// Returns once all that its run has changed is on record.
+    async fn end_worker(&self, conversation: &str) {
+        let worker =
+            lock(&self.0.workers).as_mut().and_then(|workers| workers.remove(conversation));
+        end(worker).await;
+        let _ = tokio::time::timeout(SETTLING, self.agent().settled(conversation)).await;
+    }
+
     fn wake(&self, conversation: &str) {
         if let Some(workers) = lock(&self.0.workers).as_mut()
             && !workers.contains_key(conversation)
@@ -231,6 +253,7 @@ impl Gateway {
         while self.keep_working(&conversation) {
             self.run_once(&conversation).await;
         }
+        self.0.worker_left.notify_one();
         crate::allocator::give_back_free_memory();
     }
 
@@ -288,6 +311,8 @@ fn take_message(tx: &Tx, conversation: &str, message: &Incoming) -> Result<()> {
     if is_empty || gate::answer_in_words(tx, conversation, message)? {
         return Ok(());
     }
+    // A run that waits for its specialists looks up.
+    (!tx.delegations_by(conversation)?.is_empty()).then(|| tx.note_tasks_changed());
     tx.accept(conversation, message)
 }
 

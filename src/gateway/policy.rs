@@ -2,21 +2,21 @@
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::gate::{
-    ChatPolicy, Decision, InForce, LivePolicy, Rule, Tier, can_loosen, parse_target,
-};
+use crate::gate::{ChatPolicy, Decision, InForce, Rule, Tier, can_loosen, parse_target};
+use crate::tools::{Services, added_kinds};
 
 const USAGE: &str =
     "/policy allow|confirm|deny ACTION [TARGET]\n/policy remove NUMBER\n/policy read-only on|off";
 
-pub fn run(words: &str, policy: &LivePolicy) -> Result<String> {
+pub fn run(words: &str, services: &Services) -> Result<String> {
+    let policy = &services.gate.policy;
     let words = words.strip_prefix("add ").unwrap_or(words);
     let (verb, rest) = words.split_once(' ').unwrap_or((words, ""));
     let done = match verb.to_lowercase().as_str() {
         "" | "list" => return Ok(format!("{}\n\nTo change it:\n{USAGE}", list(&policy.current()))),
-        "allow" => add(Decision::Allow, rest, policy)?,
-        "confirm" => add(Decision::Confirm, rest, policy)?,
-        "deny" => add(Decision::Deny, rest, policy)?,
+        "allow" => add(Decision::Allow, rest, services)?,
+        "confirm" => add(Decision::Confirm, rest, services)?,
+        "deny" => add(Decision::Deny, rest, services)?,
         "remove" => policy.change(|chat| remove(rest, chat))?,
         "read-only" | "readonly" | "read_only" => {
             let is_on = rest.eq_ignore_ascii_case("on");
@@ -32,7 +32,9 @@ pub fn run(words: &str, policy: &LivePolicy) -> Result<String> {
     Ok(format!("{done}\n\n{}", list(&policy.current())))
 }
 
-fn add(decision: Decision, words: &str, policy: &LivePolicy) -> Result<String> {
+fn add(decision: Decision, words: &str, services: &Services) -> Result<String> {
+    let (policy, mut known) = (&services.gate.policy, services.gate.policy.known.clone());
+    known.actions.extend(added_kinds(services.skills.as_deref(), &services.mcp));
     ensure!(
         !words.is_empty(),
         "Write /policy {decision} ACTION [TARGET], such as /policy {decision} http.read example.com"
@@ -48,11 +50,11 @@ fn add(decision: Decision, words: &str, policy: &LivePolicy) -> Result<String> {
         rule.action != Tier::AccountSecurity.to_string(),
         "Not added: no tool has the tier account_security, and it cannot be loosened from chat."
     );
-    rule.check(&policy.known).map_err(|(_, why)| anyhow!("Not added: {why}"))?;
+    rule.check(&known).map_err(|(_, why)| anyhow!("Not added: {why}"))?;
 
     // A pattern is tried as one of the targets that it stands for.
     let (file, sample) = (policy.current().file, target.map(|target| target.replace('*', "x")));
-    let named = policy.known.actions.iter().filter(|kind| rule.names(kind.name, kind.tier));
+    let named = known.actions.iter().filter(|kind| rule.names(kind.name, kind.tier));
     let rulings = named.filter_map(|kind| {
         let ruling =
             file.decide(kind.name, kind.tier, &parse_target(kind.name, sample.as_deref()).ok()?);

@@ -87,6 +87,40 @@ impl Choices {
         Ok(models)
     }
 
+    pub fn named(&self, name: &str, current: &ModelSpec) -> Result<ModelSpec> {
+        self.resolve(
+            ModelConfig { name: Some(name.into()), ..<_>::default() },
+            current,
+            &self.read()?,
+        )
+    }
+
+    fn resolve(
+        &self,
+        mut wish: ModelConfig,
+        current: &ModelSpec,
+        stored: &Stored,
+    ) -> Result<ModelSpec> {
+        let listed = self.configured.iter().find(|model| Some(&model.name) == wish.name.as_ref());
+        let beside = listed.filter(|_| wish.base_url.is_none()).unwrap_or(current);
+        wish.base_url = wish.base_url.or(listed.map(|model| model.url.clone()));
+        let mut servers = self.servers.clone();
+        let known = stored.keys.keys().filter_map(|url| ServiceUrl::try_from(url.clone()).ok());
+        servers.keys.extend(known.filter_map(|url| Some((url.clone(), stored.key_for(&url)?))));
+        servers.keys.extend(
+            self.configured
+                .iter()
+                .filter_map(|model| Some((model.url.clone(), model.key.clone()?))),
+        );
+        let model = servers.resolve(&wish, Some(beside)).map_err(anyhow::Error::msg)?;
+        ensure!(
+            model.key.is_some() || model.provider().is_none(),
+            "I have no key for {}; send it after the name",
+            model.url.as_str()
+        );
+        Ok(model)
+    }
+
     /// `words` are `default`, or any of a name, a URL, an API and a key.
     pub fn choose(&self, words: &str, current: &ModelSpec) -> Result<()> {
         let mut stored = self.read()?;
@@ -101,25 +135,8 @@ impl Choices {
         }
         stored.chosen = None;
         if !is_default {
-            let mut wish = parse(words)?;
-            let listed =
-                self.configured.iter().find(|model| Some(&model.name) == wish.name.as_ref());
-            let beside = listed.filter(|_| wish.base_url.is_none()).unwrap_or(current);
-            wish.base_url = wish.base_url.or(listed.map(|model| model.url.clone()));
-            let mut servers = self.servers.clone();
-            let known = stored.keys.keys().filter_map(|url| ServiceUrl::try_from(url.clone()).ok());
-            servers.keys.extend(known.filter_map(|url| Some((url.clone(), stored.key_for(&url)?))));
-            servers.keys.extend(
-                self.configured
-                    .iter()
-                    .filter_map(|model| Some((model.url.clone(), model.key.clone()?))),
-            );
-            let model = servers.resolve(&wish, Some(beside)).map_err(anyhow::Error::msg)?;
-            ensure!(
-                model.key.is_some() || model.provider().is_none(),
-                "I have no key for {}; send it after the name",
-                model.url.as_str()
-            );
+            let wish = parse(words)?;
+            let model = self.resolve(wish.clone(), current, &stored)?;
             if let Some(key) = wish.api_key {
                 stored.keys.insert(model.url.as_str().into(), key.expose().into());
                 ensure!(stored.keys.len() <= MAX_KEYS, "I keep {MAX_KEYS} keys at most");

@@ -123,8 +123,10 @@ impl Meter {
 }
 
 pub struct Model {
-    choices: Choices,
+    choices: Arc<Choices>,
     routes: Mutex<Vec<Arc<Route>>>,
+    /// Those that only specialists name.
+    others: Mutex<Vec<Arc<Route>>>,
 }
 
 fn routes(choices: &Choices) -> Result<Vec<Arc<Route>>> {
@@ -133,7 +135,26 @@ fn routes(choices: &Choices) -> Result<Vec<Arc<Route>>> {
 
 impl Model {
     pub fn new(choices: Choices) -> Result<Self> {
-        Ok(Self { routes: routes(&choices)?.into(), choices })
+        Ok(Self {
+            routes: routes(&choices)?.into(),
+            choices: choices.into(),
+            others: <_>::default(),
+        })
+    }
+
+    /// The same line-up with this model first. The name is read as by `/model`.
+    pub fn preferring(&self, name: &str) -> Result<Self> {
+        let (mut routes, mut others) = (lock(&self.routes).clone(), lock(&self.others));
+        let known = routes.iter().chain(&*others).find(|route| route.model().name == name).cloned();
+        let first = match known {
+            Some(known) => known,
+            None => others
+                .push_mut(Route::new(self.choices.named(name, routes[0].model())?)?.into())
+                .clone(),
+        };
+        routes.retain(|route| !Arc::ptr_eq(route, &first));
+        routes.insert(0, first);
+        Ok(Self { choices: self.choices.clone(), routes: routes.into(), others: <_>::default() })
     }
 
     /// The model in use, and then its fallbacks, each with its window.
@@ -146,6 +167,8 @@ impl Model {
         let mut current = lock(&self.routes);
         self.choices.choose(words, current[0].model())?;
         *current = routes(&self.choices)?;
+        drop(current);
+        lock(&self.others).clear();
         Ok(())
     }
 

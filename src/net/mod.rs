@@ -10,6 +10,8 @@ mod address;
 mod authority;
 mod body;
 mod credentials;
+pub mod mcp;
+mod mcp_login;
 mod oauth;
 pub mod page;
 pub mod proxy;
@@ -34,6 +36,7 @@ use url::Url;
 
 pub use self::address::{HostAndPort, host_name, is_plainly_private, site_name};
 pub use self::authority::Authority;
+pub use self::mcp_login::Login;
 pub use self::oauth::Consent;
 pub use self::request::{HttpRequest, web_url};
 use crate::secrets::Secrets;

@@ -24,12 +24,13 @@ pub struct Consent {
 }
 
 impl Consent {
-    pub fn new(mut page: Url, client_id: &str, scope: &str, redirect: String) -> Self {
+    pub fn new(mut page: Url, oauth: &Oauth2, scope: &str, redirect: String) -> Self {
         let (state, verifier) = (random_id(16), random_id(32));
         let challenge = URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier));
         let fields = [
             ("response_type", "code"),
-            ("client_id", client_id),
+            ("client_id", &oauth.client_id),
+            ("resource", oauth.resource.as_deref().unwrap_or_default()),
             ("redirect_uri", &redirect),
             ("scope", scope),
             ("state", &state),
@@ -78,7 +79,10 @@ impl Net {
             if oauth.renew_at.is_none_or(|due| chrono::Utc::now().timestamp() < due) {
                 return Ok(oauth.access_token.clone());
             }
-            let again = format!("the owner may need to run `steward secret set {name}` again");
+            let again = match oauth.resource {
+                Some(_) => "the owner may need to run `steward mcp login` again".into(),
+                None => format!("the owner may need to run `steward secret set {name}` again"),
+            };
             let refresh = oauth
                 .refresh_token
                 .clone()
@@ -125,6 +129,7 @@ impl Net {
         let form = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(grant)
             .append_pair("client_id", id)
+            .extend_pairs(oauth.resource.as_ref().map(|resource| ("resource", resource)))
             .extend_pairs(
                 secret.filter(|_| !oauth.uses_basic).map(|secret| ("client_secret", secret)),
             )

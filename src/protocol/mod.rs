@@ -11,6 +11,8 @@ pub use self::typed::{holds_key, key_among};
 use crate::config::Access;
 
 pub const MAX_MESSAGE_BYTES: usize = 256 * 1024;
+/// Starts the name of a conversation that lasts for one `steward ask`.
+pub const ONE_OFF: &str = "ask.";
 /// By it, a message that shows a hook's token is kept from the model.
 pub const HOOK_TOKEN_PREFIX: &str = "stw_hook_";
 
@@ -62,7 +64,7 @@ pub struct Incoming {
 }
 
 /// Work that Steward itself gives the model.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Brief {
     /// What the run is listed as.
     pub title: String,
@@ -70,6 +72,9 @@ pub struct Brief {
     pub instructions: String,
     /// Its source and its text.
     pub outside: Option<(String, String)>,
+    /// The run whose budget the work spends, if it has none of its own.
+    #[serde(default)]
+    pub payer: Option<i64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -138,6 +143,10 @@ pub enum Command {
     Memory(String),
     /// With the words after it.
     Skills(String),
+    /// With the words after it.
+    Mcp(String),
+    /// With the words after it.
+    Agents(String),
     Unknown(String),
     /// An old message was edited, and now reads as a command.
     Edited,

@@ -5,7 +5,7 @@ use crate::config::Api;
 use crate::text::nearest;
 
 impl Command {
-    pub const MENU: [(&str, Self, &str); 12] = [
+    pub const MENU: [(&str, Self, &str); 14] = [
         ("start", Self::Start, "Say hello"),
         ("help", Self::Help(String::new()), "What I can do"),
         ("ping", Self::Ping, "Check that I am up, and what I am doing"),
@@ -21,7 +21,13 @@ impl Command {
             Self::Memory(String::new()),
             "See or search what I know, or take back a change to it",
         ),
-        ("skills", Self::Skills(String::new()), "See the jobs that I have instructions for"),
+        ("skills", Self::Skills(String::new()), "See, add or set up skills and plugins"),
+        (
+            "mcp",
+            Self::Mcp(String::new()),
+            "See MCP servers, and say which of their tools need no yes",
+        ),
+        ("agents", Self::Agents(String::new()), "See the specialists, or have one answer here"),
         ("undo", Self::Undo(String::new()), "Take back the latest changes to your folders"),
         ("policy", Self::Policy(String::new()), "See or change what I may do without asking"),
         ("model", Self::Model(String::new()), "See or switch the model"),
@@ -96,6 +102,8 @@ impl Request {
             Some(Command::Tasks(_)) => Command::Tasks(rest),
             Some(Command::Memory(_)) => Command::Memory(rest),
             Some(Command::Skills(_)) => Command::Skills(rest),
+            Some(Command::Mcp(_)) => Command::Mcp(rest),
+            Some(Command::Agents(_)) => Command::Agents(rest),
             Some(Command::Policy(_)) => Command::Policy(rest),
             Some(Command::Model(_)) => Command::Model(rest),
             // "/help me with this" and "/reset the counter" are requests, but "/stop now" must stop.

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use futures_util::FutureExt;
+use steward_runner::call::Purpose;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep;
 
 use super::container::Container;
 use super::engine::Engine;
-use super::{Channel, Command, Ending, Sandbox, Service, UPKEEP_DELAY};
+use super::spec::Fingerprint;
+use super::{Channel, Command, Ending, Sandbox, Server, Service, UPKEEP_DELAY, foreign};
 
 /// Dropping it ends the command.
 pub struct Call {
@@ -67,6 +70,56 @@ impl Call {
             container.removal.engine.remove(&container.removal.id).await;
         }
         ending
+    }
+
+    /// What its image starts by itself, with these arguments.
+    pub async fn own_command(&self, arguments: Vec<String>) -> Result<Vec<String>> {
+        let Container { removal, fingerprint, .. } = &self.container;
+        foreign::command(&removal.engine, &fingerprint.image_id, arguments).await
+    }
+
+    /// In place of [`Self::run`]. Returns the server's stdin and stdout.
+    pub fn start_server(&mut self, server: Server) -> Result<Channel> {
+        Ok(self.container.mux.open(Purpose::Server(server))?)
+    }
+
+    /// Whether a server's container is as a new one would be.
+    pub async fn is_current(&self, read_only: &[String]) -> bool {
+        let Self { container, place } = self;
+        let now = Fingerprint::now(&place.sandbox.0, &container.removal.engine, read_only).await;
+        container.is_alive() && now.is_ok_and(|now| container.fingerprint.still_holds(&now))
+    }
+
+    /// Closes those that a server has made since its last call, which nobody answers for.
+    pub fn drop_connections(&mut self) {
+        while let Some(Some(_)) = self.container.mux.accept().now_or_never() {}
+    }
+
+    /// Passes on a server's stderr and connections, and returns if it ends. Safe to cancel.
+    pub async fn attend(
+        &mut self,
+        mut on_output: impl FnMut(&[u8]),
+        on_connection: impl Fn(Service, Channel),
+    ) {
+        let Container { mux, output, .. } = &mut self.container;
+        loop {
+            tokio::select! {
+                Some((purpose, channel)) = mux.accept() => {
+                    if let Purpose::Connection(service) = purpose {
+                        on_connection(service, channel);
+                    }
+                }
+                data = output.recv() => match data {
+                    Ok(Some(data)) => on_output(&data),
+                    _ => return,
+                },
+            }
+        }
+    }
+
+    /// Returns once it is gone.
+    pub async fn remove(self) {
+        self.container.removal.engine.remove(&self.container.removal.id).await;
     }
 }
 

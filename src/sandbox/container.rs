@@ -18,7 +18,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::engine::Engine;
 use super::spec::{self, Fingerprint};
-use super::{Ending, MAX_OUTPUT_BYTES, Shared};
+use super::{Ending, MAX_OUTPUT_BYTES, Shared, foreign};
 use crate::{lock, text};
 
 const START_TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,8 +27,8 @@ const STOP_GRACE: Duration = Duration::from_secs(3);
 
 pub struct Container {
     pub fingerprint: Fingerprint,
-    mux: Mux,
-    output: Receiver,
+    pub mux: Mux,
+    pub output: Receiver,
     _pump: AbortOnDropHandle<io::Result<()>>,
     pub removal: Removal,
 }
@@ -72,9 +72,11 @@ impl Container {
     pub async fn start(shared: &Arc<Shared>, read_only: &[String]) -> Result<Self> {
         let engine = shared.engine().await?;
         let fingerprint = Fingerprint::now(shared, &engine, read_only).await?;
-        let removal =
-            Removal::create(shared, &engine, spec::container(shared, &engine, &fingerprint)?)
-                .await?;
+        let spec = spec::container(shared, &engine, &fingerprint)?;
+        let removal = match shared.foreign_image {
+            Some(_) => foreign::create(shared, &engine, spec).await?,
+            None => Removal::create(shared, &engine, spec).await?,
+        };
         let (docker, id) = (&engine.docker, &removal.id);
 
         let all = AttachContainerOptions {

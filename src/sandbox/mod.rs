@@ -5,6 +5,7 @@
 mod call;
 mod container;
 mod engine;
+mod foreign;
 mod packages;
 mod spec;
 
@@ -15,7 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-pub use steward_runner::call::{Command, Language, Report, Service};
+pub use steward_runner::call::{Command, Language, Report, Server, Service};
 pub use steward_runner::mux::Channel;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::JoinHandle;
@@ -48,6 +49,8 @@ struct Shared {
     config: SandboxConfig,
     timezone: Zone,
     folders: Arc<Folders>,
+    /// An image that is not Steward's, to be used in place of the one in the settings.
+    foreign_image: Option<String>,
     install: String,
     core: String,
     engine: Arc<OnceCell<Arc<Engine>>>,
@@ -104,6 +107,7 @@ impl Sandbox {
             config,
             timezone,
             folders,
+            foreign_image: None,
             install,
             core: text::random_id(8),
             engine: <_>::default(),
@@ -116,13 +120,14 @@ impl Sandbox {
         })))
     }
 
-    /// The same with other folders. It keeps no containers waiting.
-    pub fn with_folders(&self, folders: Arc<Folders>) -> Self {
+    /// The same with other folders, and perhaps another image. It keeps no containers waiting.
+    pub fn with(&self, folders: Arc<Folders>, foreign_image: Option<String>) -> Self {
         let own = &self.0;
         Self(Arc::new(Shared {
             config: own.config.clone(),
             timezone: own.timezone,
             folders,
+            foreign_image,
             install: own.install.clone(),
             core: own.core.clone(),
             engine: own.engine.clone(),

@@ -10,7 +10,7 @@ use bollard::models::{
 };
 
 use super::engine::{CORE_LABEL, Engine, INSTALL_LABEL, Source};
-use super::{Shared, packages};
+use super::{Shared, foreign, packages};
 use crate::config::Access;
 use crate::folders::{Owner, Presence, Root, WORKSPACE};
 
@@ -18,7 +18,7 @@ use crate::folders::{Owner, Presence, Root, WORKSPACE};
 /// the process, and so does the pool.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fingerprint {
-    image_id: String,
+    pub image_id: String,
     folders: Vec<Presence>,
     /// Writable folders that this container must not write to.
     read_only: Vec<String>,
@@ -26,7 +26,10 @@ pub struct Fingerprint {
 
 impl Fingerprint {
     pub async fn now(shared: &Arc<Shared>, engine: &Engine, read_only: &[String]) -> Result<Self> {
-        let image_id = packages::image_id(shared, engine).await?;
+        let image_id = match &shared.foreign_image {
+            Some(image) => foreign::image_id(engine, image).await?,
+            None => packages::image_id(shared, engine).await?,
+        };
         let folders = shared.folders.roots.iter().map(Root::presence).collect();
         Ok(Self { image_id, folders, read_only: read_only.into() })
     }
@@ -112,7 +115,7 @@ pub fn installer(
     }
 }
 
-fn labels(shared: &Shared) -> HashMap<String, String> {
+pub fn labels(shared: &Shared) -> HashMap<String, String> {
     [(INSTALL_LABEL.into(), shared.install.clone()), (CORE_LABEL.into(), shared.core.clone())]
         .into()
 }

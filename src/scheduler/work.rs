@@ -154,7 +154,7 @@ impl Scheduler {
         }
         let body = tx.job_input(job.id)?;
         let mut brief =
-            Brief { title: task.name.clone(), instructions: DICTATED.into(), outside: None };
+            Brief { title: task.name.clone(), instructions: DICTATED.into(), ..<_>::default() };
         let mut words = String::new();
         if task.plan.work == Work::Dictation {
             words = body.unwrap_or_default();

@@ -57,6 +57,27 @@ pub struct Oauth2 {
     pub refresh_token: Option<Hidden>,
     /// Seconds since 1970.
     pub renew_at: Option<i64>,
+    /// The server that its tokens are for, where the provider is to be told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
+}
+
+impl Oauth2 {
+    /// With no tokens yet.
+    pub fn new(token_url: Url, client_id: &str) -> Self {
+        let (client_secret, uses_basic, refresh_token, renew_at, resource) = <_>::default();
+        let (client_id, access_token) = (client_id.into(), Hidden::new(""));
+        Self {
+            token_url,
+            client_id,
+            client_secret,
+            uses_basic,
+            access_token,
+            refresh_token,
+            renew_at,
+            resource,
+        }
+    }
 }
 
 /// Text that cannot be printed, only stored.

@@ -37,19 +37,32 @@ impl<'a> Manifest<'a> {
         })
     }
 
-    /// Read on its own, since much real front matter is not valid YAML as a whole.
+    /// Each key in small letters, with the text after its colon. They are read one by one, since
+    /// much real front matter is not valid YAML as a whole.
+    pub fn fields(&self) -> Vec<(String, String)> {
+        let mut fields = Vec::<(String, String)>::new();
+        for line in self.front_matter.lines().filter(|line| !line.starts_with('#')) {
+            let goes_on =
+                line.is_empty() || line.starts_with(char::is_whitespace) || line.starts_with("- ");
+            match fields.last_mut() {
+                Some((_, value)) if goes_on => *value += &format!("\n{line}"),
+                None if line.trim().is_empty() => {}
+                _ => {
+                    let (key, value) = line.split_once(':').unwrap_or((line, ""));
+                    fields
+                        .push((key.trim().trim_matches(['"', '\'']).to_lowercase(), value.into()));
+                }
+            }
+        }
+        fields
+    }
+
+    pub fn field(&self, name: &str) -> Option<String> {
+        self.fields().into_iter().find(|(key, _)| key == name).map(|(_, value)| value)
+    }
+
     pub fn description(&self) -> Result<String> {
-        let mut lines = self.front_matter.lines();
-        let first = lines.find_map(|line| {
-            let (key, value) = line.split_once(':')?;
-            key.trim_end()
-                .trim_matches(['"', '\''])
-                .eq_ignore_ascii_case("description")
-                .then_some(value)
-        });
-        let more =
-            lines.take_while(|line| line.is_empty() || line.starts_with(char::is_whitespace));
-        let value = first.into_iter().chain(more).collect::<Vec<_>>().join("\n");
+        let value = self.field("description").unwrap_or_default();
         // Plain text is taken whole: YAML would refuse a colon in it, and cut it at a #.
         let decoded = Some(&value)
             .filter(|value| value.trim_start().starts_with(['"', '\'', '>', '|']))

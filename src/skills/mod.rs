@@ -1,7 +1,11 @@
 //! Finds the skills in the home. They are looked for anew each time, and read only when they change.
 
+mod bundled;
+mod installed;
 mod listing;
 mod manifest;
+mod package;
+mod plugin;
 mod revision;
 
 use std::collections::HashMap;
@@ -11,10 +15,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::Serialize;
 
-pub use self::listing::{for_owner, for_prompt};
-use self::manifest::Manifest;
+pub use self::installed::{Ready, Record};
+pub use self::listing::{Offered, for_prompt};
+pub use self::manifest::{Manifest, check_name};
+pub use self::package::Package;
+pub use self::plugin::{Plugin, PluginTool, is_requirement};
 use crate::config::{Home, read_text};
 use crate::{lock, text};
 
@@ -26,9 +32,10 @@ const MAX_FILE_BYTES: u64 = 128 * 1024;
 const COARSEST_CLOCK: u64 = 2;
 /// What the skills of OpenClaw, Claude and Hermes call it.
 const OWN_FOLDER: [&str; 3] = ["{baseDir}", "${CLAUDE_SKILL_DIR}", "${HERMES_SKILL_DIR}"];
+const OFF: &str = "it is switched off";
 const LINK: &str = "it is a link, which the sandbox cannot follow; copy it here";
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Skill {
     /// Its folder's.
     pub name: String,
@@ -38,7 +45,6 @@ pub struct Skill {
     /// Why it is not loaded.
     pub fault: Option<String>,
     /// SKILL.md, in the letter case that it has.
-    #[serde(skip)]
     file: String,
 }
 
@@ -46,6 +52,8 @@ type Stamp = (u64, u64, i64, i64);
 
 pub struct Skills {
     root: PathBuf,
+    records_file: PathBuf,
+    editing_records: Mutex<()>,
     descriptions: Mutex<HashMap<Stamp, Arc<str>>>,
 }
 
@@ -69,8 +77,17 @@ impl Skill {
         }
     }
 
+    /// Not a link, a loose file or a category, which are listed only to say what is wrong with them.
+    pub fn is_whole_folder(&self) -> bool {
+        !self.file.is_empty()
+    }
+
+    pub fn key(&self) -> String {
+        self.name.to_lowercase()
+    }
+
     fn is_named(&self, name: &str) -> bool {
-        self.name.to_lowercase() == name.trim().to_lowercase()
+        self.key() == name.trim().to_lowercase()
     }
 }
 
@@ -121,7 +138,7 @@ impl Scan<'_> {
     }
 
     fn refuse(&mut self, folder: &str, why: anyhow::Error) {
-        self.found.push(Skill::at(folder, manifest::FILE, Err(why)));
+        self.found.push(Skill::at(folder, "", Err(why)));
     }
 
     /// Whether there is such a file.
@@ -151,7 +168,13 @@ impl Scan<'_> {
 
 impl Skills {
     pub fn new(home: &Home) -> Self {
-        Self { root: home.join("skills"), descriptions: <_>::default() }
+        let (editing_records, descriptions) = <_>::default();
+        Self {
+            root: home.join("skills"),
+            records_file: home.state().join("skills.json"),
+            editing_records,
+            descriptions,
+        }
     }
 
     /// By name, with those that cannot be loaded.
@@ -170,16 +193,33 @@ impl Skills {
         }
         let Scan { seen, mut found, .. } = scan;
         *known = seen;
-        found.sort_by_cached_key(|skill| {
-            (skill.name.to_lowercase(), skill.fault.is_some(), skill.folder.len())
-        });
+        found.sort_by_cached_key(|skill| (skill.key(), skill.fault.is_some(), skill.folder.len()));
         for same in found.chunk_by_mut(|a, b| a.is_named(&b.name)) {
             let [first, others @ ..] = same else { continue };
             for other in others {
                 other.fault.get_or_insert(format!("skills/{} has the same name", first.folder));
             }
         }
+        match self.records() {
+            Ok(records) => {
+                let is_off = |skill: &&mut Skill| {
+                    records.get(&skill.key()).is_some_and(|record| record.is_off)
+                };
+                found.iter_mut().filter(is_off).for_each(|skill| skill.fault = Some(OFF.into()));
+            }
+            // Any of them may have been switched off.
+            Err(why) => found.iter_mut().for_each(|skill| skill.fault = Some(format!("{why:#}"))),
+        }
         found
+    }
+
+    pub fn find(&self, name: &str) -> Result<Skill> {
+        let all = self.all();
+        all.iter().find(|skill| skill.is_named(name)).cloned().with_context(|| {
+            let meant = text::nearest(name, all.iter().map(|skill| &*skill.name));
+            let hint = meant.map(|meant| format!(" Try {meant}.")).unwrap_or_default();
+            format!("There is no skill {:?}.{hint}", text::shorten(name, 64))
+        })
     }
 
     pub fn loaded(&self) -> Vec<Skill> {
@@ -188,12 +228,16 @@ impl Skills {
 
     /// A skill's instructions, or another of its files, and where the sandbox has them.
     pub fn instructions(&self, name: &str, file: &str) -> Result<String> {
-        let all = self.all();
-        let skill = all.iter().find(|skill| skill.is_named(name)).with_context(|| {
-            let meant = text::nearest(name, all.iter().map(|skill| &*skill.name));
-            let hint = meant.map(|meant| format!(" Try {meant}.")).unwrap_or_default();
-            format!("There is no skill {:?}.{hint}", text::shorten(name, 64))
-        })?;
+        let skill = match (self.find(name), Package::bundled(name)) {
+            (Err(_), Some(bundled)) => {
+                ensure!(
+                    bundled.plugin()?.is_none(),
+                    "It comes with Steward, and is not installed yet. Use add_skill, with its name as source."
+                );
+                return Ok(Manifest::of(&bundled.instructions()?)?.body.into());
+            }
+            (found, _) => found?,
+        };
         if let Some(fault) = &skill.fault {
             anyhow::bail!("The skill in /skills/{} is not loaded: {fault}", skill.folder);
         }

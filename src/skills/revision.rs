@@ -77,7 +77,11 @@ impl Skills {
             );
         }
         let (name, folder, main) = existing.map_or((name, name, manifest::FILE), |skill| {
-            (&skill.name, &skill.folder, &skill.file)
+            (
+                &skill.name,
+                &skill.folder,
+                if skill.is_whole_folder() { &skill.file } else { manifest::FILE },
+            )
         });
         let mut changes = BTreeMap::new();
         for (path, new) in files {

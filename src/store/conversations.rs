@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Json, Tx, first};
 use crate::model::Message;
+use crate::specialists::principal;
 
 /// The id that a transcript gives its summary.
 pub const SUMMARY: i64 = 0;
@@ -154,27 +155,52 @@ impl Tx<'_> {
         self.run(sql, [after, conversation, before]).map(drop)
     }
 
-    /// The first author stays, except that the owner can adopt a site's link.
+    pub fn specialist_of(&self, conversation: &str) -> Result<Option<String>> {
+        Ok(self
+            .one("SELECT specialist FROM conversations WHERE id = ?", [conversation], first)?
+            .flatten())
+    }
+
+    pub fn bind(&self, conversation: &str, specialist: Option<&str>) -> Result<()> {
+        self.open_conversation(conversation)?;
+        self.run(
+            "UPDATE conversations SET specialist = ? WHERE id = ?",
+            params![specialist, conversation],
+        )
+        .map(drop)
+    }
+
+    /// The first author stays, except that the owner can adopt a site's link. A specialist shares
+    /// its caller's URLs and told sites, or one could launder what the other wrote.
     pub fn note_url(&self, conversation: &str, url: &str, author: Author) -> Result<()> {
         self.run(
             "INSERT INTO urls VALUES (?1, ?2, ?3)
              ON CONFLICT DO UPDATE SET author = ?3 WHERE ?3 = ?4 AND author = ?5",
-            params![conversation, url, Json(author), Json(Author::Owner), Json(Author::PublicSite)],
+            params![
+                principal(conversation),
+                url,
+                Json(author),
+                Json(Author::Owner),
+                Json(Author::PublicSite)
+            ],
         )
         .map(drop)
     }
 
     pub fn url_author(&self, conversation: &str, url: &str) -> Result<Option<Author>> {
         let sql = "SELECT author FROM urls WHERE conversation = ? AND url = ?";
-        Ok(self.one(sql, [conversation, url], first::<Json<Author>>)?.map(|author| author.0))
+        Ok(self
+            .one(sql, [principal(conversation), url], first::<Json<Author>>)?
+            .map(|author| author.0))
     }
 
     pub fn note_told_site(&self, conversation: &str, site: &str) -> Result<()> {
-        self.run("INSERT OR IGNORE INTO told_sites VALUES (?, ?)", [conversation, site]).map(drop)
+        self.run("INSERT OR IGNORE INTO told_sites VALUES (?, ?)", [principal(conversation), site])
+            .map(drop)
     }
 
     pub fn was_site_told(&self, conversation: &str, site: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM told_sites WHERE conversation = ? AND site = ?";
-        Ok(self.one(sql, [conversation, site], first::<i64>)?.is_some())
+        Ok(self.one(sql, [principal(conversation), site], first::<i64>)?.is_some())
     }
 }

@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use rusqlite::params;
 
 use super::{Json, RunId, Tx, first};
-use crate::protocol::Incoming;
+use crate::protocol::{Command, Incoming};
 
 /// What a message can be recognised by.
 const START: &str = "substr(coalesce(nullif(body ->> 'text', ''), body ->> '$.attachment.name', body ->> '$.brief.title', '(no text)'), 1, 200)";
@@ -39,6 +39,32 @@ impl Tx<'_> {
     pub fn waiting_undo(&self, conversation: &str) -> Result<Option<RunId>> {
         let sql = "SELECT undo FROM inbox WHERE conversation = ? AND undo IS NOT NULL";
         self.one(sql, [conversation], first)
+    }
+
+    pub fn accept_errand(
+        &self,
+        conversation: &str,
+        typed: String,
+        command: &Command,
+    ) -> Result<()> {
+        let sql =
+            "INSERT INTO inbox (conversation, body, in_transcript, errand) VALUES (?, ?, 1, ?)";
+        self.run(
+            sql,
+            params![conversation, Json(Incoming { text: typed, ..<_>::default() }), Json(command)],
+        )
+        .map(drop)
+    }
+
+    pub fn waiting_errand(&self, conversation: &str) -> Result<Option<Command>> {
+        let sql = "SELECT errand FROM inbox WHERE conversation = ? AND errand IS NOT NULL";
+        Ok(self.one(sql, [conversation], first::<Json<Command>>)?.map(|errand| errand.0))
+    }
+
+    /// The run on whose budget the oldest message that waits is answered, if it is a brief that names one.
+    pub fn oldest_payer(&self, conversation: &str) -> Result<Option<RunId>> {
+        let sql = "SELECT body ->> '$.brief.payer' FROM inbox WHERE conversation = ? AND undo IS NULL ORDER BY id";
+        Ok(self.one(sql, [conversation], first)?.flatten())
     }
 
     /// The start of the oldest message that waits.

@@ -4,6 +4,7 @@ mod audit;
 mod changes;
 mod checkpoints;
 mod conversations;
+mod delegations;
 mod inbox;
 mod jobs;
 mod outbox;
@@ -29,6 +30,7 @@ pub use self::audit::{AuditEntry, Deed, Outcome};
 pub use self::changes::{Change, List};
 pub use self::checkpoints::{Node, NodeKind};
 pub use self::conversations::{Author, SUMMARY};
+pub use self::delegations::Delegation;
 pub use self::inbox::Waiting;
 pub use self::outbox::{Delivery, Feed};
 pub use self::questions::StoredQuestion;
@@ -44,6 +46,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("schema-3.sql")),
     M::up(include_str!("schema-4.sql")),
     M::up(include_str!("schema-5.sql")),
+    M::up(include_str!("schema-6.sql")),
 ];
 
 #[derive(Clone)]

@@ -91,6 +91,10 @@ impl Tx<'_> {
         .map(drop)
     }
 
+    pub fn set_payer(&self, run: RunId, payer: RunId) -> Result<()> {
+        self.run("UPDATE runs SET payer = ? WHERE id = ?", [payer, run]).map(drop)
+    }
+
     pub fn end_run(&self, run: RunId) -> Result<()> {
         self.run("UPDATE runs SET ended_at = unixepoch() WHERE id = ?", [run]).map(drop)
     }
@@ -106,10 +110,11 @@ impl Tx<'_> {
         limit: u32,
     ) -> Result<Vec<StoredRun>> {
         self.all(
-            "SELECT * FROM runs WHERE ended_at IS NOT NULL AND coalesce(conversation = ?, 1)
+            "SELECT * FROM runs WHERE ended_at IS NOT NULL
+             AND (?1 IS NULL OR ?1 IN (conversation, (SELECT conversation FROM runs AS other WHERE other.id = runs.payer)))
              AND id >= (SELECT min(run) FROM changes)
              AND EXISTS (SELECT 1 FROM changes WHERE run = runs.id AND list = 'made')
-             ORDER BY id DESC LIMIT ?",
+             ORDER BY id DESC LIMIT ?2",
             params![conversation, limit],
             read,
         )

@@ -25,7 +25,7 @@ impl Tx<'_> {
             FROM messages JOIN conversations ON conversations.id = conversation
             WHERE messages.id > ? AND messages.id <= ? AND audience = '' AND NOT is_set_aside AND CASE body ->> 'role'
                 WHEN 'user' THEN body ->> 'words' != ''
-                WHEN 'assistant' THEN json_array_length(body, '$.calls') = 0 AND conversation NOT LIKE 'task:%' AND NOT EXISTS (
+                WHEN 'assistant' THEN json_array_length(body, '$.calls') = 0 AND conversation NOT LIKE 'task:%' AND conversation NOT LIKE 'agent:%' AND NOT EXISTS (
                     SELECT 1 FROM audit WHERE action = 'memory.forget' AND run = (
                         SELECT id FROM runs WHERE conversation = messages.conversation AND after_message < messages.id
                         AND id > (SELECT max(id) FROM runs) - 200 ORDER BY id DESC))

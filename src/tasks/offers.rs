@@ -182,6 +182,7 @@ impl Offer {
                         task.name
                     ),
                     outside: Some(("its latest error".into(), error)),
+                    payer: None,
                 };
                 tx.accept(chat, &Incoming { brief: Some(brief.into()), ..<_>::default() })?;
             }

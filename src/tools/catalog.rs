@@ -1,19 +1,18 @@
 //! `find_tools` and `use_tool`: the way to every tool that the prompt does not list.
 
-use std::collections::HashSet;
-
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::ranking::{Entry, rank};
 use super::registry::{self, register};
-use super::{Context, Output, Tool};
-use crate::gate::{Action, ActionKind, Describe, Permit, Tier};
-use crate::skills::{Skill, Skills};
+use super::{Context, Output, Services, Tool, mcp, plugins};
+use crate::gate::{Action, ActionKind, Describe, MCP, Permit, Tier};
+use crate::skills::Offered;
 
-const MAX_FOUND: usize = 3;
-const MAX_QUERY_WORDS: usize = 50;
+const SHOWN_IN_FULL: usize = 3;
+const NAMED_AFTER_THOSE: usize = 17;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -33,42 +32,89 @@ impl Describe for FindTools {
 impl Tool for FindTools {
     const NAME: &str = "find_tools";
     const DESCRIPTION: &str = "Search all tools and skills, also those not listed here.";
-    const ACTIONS: &[ActionKind] = &[ActionKind { name: "tools.find", tier: Tier::ReadOnly }];
+    const ACTIONS: &[ActionKind] =
+        &[ActionKind { name: "tools.find", tier: Tier::ReadOnly }, mcp::LIST];
     const IS_CORE: bool = true;
 
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
-        let wanted: HashSet<_> = stems(&permit.spend().query).take(MAX_QUERY_WORDS).collect();
-        let hits = |text: &str| {
-            stems(text).filter(|stem| wanted.contains(stem)).collect::<HashSet<_>>().len()
-        };
-        let score = |name: &str, description: &str| 3 * hits(name) + hits(description);
-        let tools = registry::all()
-            .into_iter()
-            .filter(|tool| ![Self::NAME, UseTool::NAME].contains(&tool.name))
-            .map(|tool| (tool.spec)())
-            .map(|spec| (score(spec.name, spec.description), serde_json::to_string(&spec)));
-        let skills =
-            context.blocking(|services| Ok(services.skills.as_deref().map(Skills::loaded))).await?;
-        let skills = skills.into_iter().flatten().map(|Skill { name, description, .. }| {
-            let shown =
-                json!({"skill": name, "description": *description, "load_with": "read_skill"});
-            (score(&name, &description), serde_json::to_string(&shown))
-        });
-        let mut scored: Vec<_> = tools.chain(skills).filter(|(score, _)| *score > 0).collect();
-        scored.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
-        if scored.is_empty() {
-            return Ok(Output::note("No tool matches."));
-        }
-        let found = scored.into_iter().take(MAX_FOUND).map(|(_, shown)| shown);
-        Ok(Output::note(found.collect::<Result<Vec<_>, _>>()?.join("\n")))
+        let query = permit.spend().query;
+        let failures = mcp::discover(context).await;
+        let found = context.blocking(move |services| Ok(rank(&query, entries(services)))).await?;
+        let found = &found[..found.len().min(SHOWN_IN_FULL + NAMED_AFTER_THOSE)];
+        let (best, others) = found.split_at(found.len().min(SHOWN_IN_FULL));
+        let mut lines: Vec<_> = best.iter().map(shown).collect();
+        let names: Vec<_> = others.iter().map(|entry| &*entry.name).collect();
+        lines
+            .extend((!names.is_empty()).then(|| {
+                format!("Less likely; search for a name to see it: {}", names.join(", "))
+            }));
+        lines.extend(found.is_empty().then(|| "No tool matches.".into()));
+        // A server words its own tools, and its failures.
+        let is_outside =
+            !failures.is_empty() || found.iter().any(|entry| entry.name.starts_with(MCP));
+        let text = [lines, failures].concat().join("\n");
+        Ok(if is_outside {
+            Output::default().with_outside("list of tools", text)
+        } else {
+            Output::note(text)
+        })
     }
 }
 
-fn stems(text: &str) -> impl Iterator<Item = String> {
-    let words = text.split(|c: char| !c.is_alphanumeric()).map(str::to_lowercase);
-    let telling = words
-        .filter(|word| word.len() > 2 && !["the", "and", "for", "with"].contains(&word.as_str()));
-    telling.map(|word| word.trim_end_matches('s').to_owned())
+pub fn is_way_to_tools(name: &str) -> bool {
+    [FindTools::NAME, UseTool::NAME].contains(&name)
+}
+
+fn entries(services: &Services) -> Vec<Entry> {
+    let tool = |name: String, description: &str, parameters| Entry {
+        name,
+        description: description.into(),
+        parameters,
+        step: None,
+    };
+    let built_in = registry::all()
+        .into_iter()
+        .map(|tool| (tool.spec)())
+        .filter(|spec| !is_way_to_tools(spec.name));
+    let mut entries: Vec<_> =
+        built_in.map(|spec| tool(spec.name.into(), spec.description, spec.parameters)).collect();
+    for (name, own) in plugins::all(services.skills.as_deref()) {
+        entries.push(tool(name, &own.description, own.parameters));
+    }
+    for server in services.mcp.all() {
+        let listed = server.listing().tools.into_iter();
+        entries.extend(
+            listed.map(|own| tool(server.name_of(&own.name), &own.description, own.parameters)),
+        );
+    }
+    entries.retain(|entry| services.may_use(&entry.name));
+    let offered = services
+        .skills
+        .iter()
+        .filter(|_| services.may_use("read_skill"))
+        .flat_map(|skills| skills.offered());
+    entries.extend(offered.map(|Offered { name, description, needs_install }| Entry {
+        step: Some(if needs_install {
+            ("install_with", "add_skill, with its name as source")
+        } else {
+            ("load_with", "read_skill")
+        }),
+        ..tool(name, &description, Value::Null)
+    }));
+    entries
+}
+
+/// Written out, so that the name comes first.
+fn shown(Entry { name, description, parameters, step }: &Entry) -> String {
+    let (name, description) = (json!(name), json!(description));
+    match step {
+        Some((key, tool)) => {
+            format!(r#"{{"skill":{name},"description":{description},"{key}":"{tool}"}}"#)
+        }
+        None => {
+            format!(r#"{{"name":{name},"description":{description},"parameters":{parameters}}}"#)
+        }
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]

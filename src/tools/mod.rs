@@ -53,13 +53,18 @@
 //! }
 //! ```
 
+mod add_skill;
 mod catalog;
 mod changes;
+mod delegate;
 mod edit_instructions;
 mod files;
 mod http;
 mod install_packages;
 mod long_output;
+pub mod mcp;
+mod plugins;
+mod ranking;
 mod recall;
 mod registry;
 mod remember;
@@ -76,12 +81,14 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
+pub use self::add_skill::{INSTALL_SKILL, SkillErrand};
 pub use self::edit_instructions::EDIT_INSTRUCTIONS;
 use self::long_output::LongOutput;
 pub use self::recall::RECALL;
-pub use self::registry::{call, core_specs, vocabulary};
+pub use self::registry::{added_kinds, call, core_specs, vocabulary};
 pub use self::remember::{FORGET, REMEMBER};
-pub use self::run_code::{Ran, RunShell};
+use self::run_code::Enclosure;
+pub use self::run_code::{Ran, RunShell, Scratch};
 pub use self::skills::SAVE_SKILL;
 use crate::config::Home;
 use crate::folders::Folders;
@@ -92,6 +99,7 @@ use crate::net::{Authority, Net};
 use crate::protocol::Guest;
 use crate::sandbox::Sandbox;
 use crate::skills::Skills;
+use crate::specialists::Specialist;
 use crate::store::{Outcome, Store};
 use crate::tasks::{Script, Tasks};
 use crate::undo::{Turn, Undo};
@@ -127,6 +135,10 @@ pub struct Services {
     pub memory: Arc<Memory>,
     /// A guest and a sealed script have none.
     pub skills: Option<Arc<Skills>>,
+    /// Likewise.
+    pub mcp: Arc<mcp::Servers>,
+    /// If that is who uses them.
+    pub specialist: Option<Arc<Specialist>>,
     pub undo: Arc<Undo>,
     pub authority: Arc<Authority>,
     pub tasks: Arc<Tasks>,
@@ -139,6 +151,8 @@ pub struct Context {
     /// Folders with no checkpoint that the gate has opened to this call.
     without_undo: Arc<Mutex<Vec<String>>>,
     turn: Option<SharedTurn>,
+    /// For a plugin or a server, with the folders of whoever calls it.
+    enclosure: Option<(Arc<Enclosure>, Arc<Folders>)>,
 }
 
 /// The turn of a running command, within which its tool calls write. It is locked while the
@@ -162,26 +176,39 @@ impl Services {
     pub fn for_guest(&self, guest: &Guest) -> Result<Self> {
         let own_home = self.home.of_guest(guest.id)?;
         let folders = self.folders.for_guest(&own_home, &guest.folders)?;
-        Ok(self.with(folders, self.memory.for_guest(guest.id, own_home, guest.sees_memory).into()))
+        let memory = self.memory.for_guest(guest.id, own_home, guest.sees_memory).into();
+        Ok(Self { memory, ..self.with(folders, None) })
+    }
+
+    /// The owner's, less what the specialist is not given.
+    pub fn for_specialist(&self, specialist: Specialist) -> Self {
+        let mut own = self.clone();
+        if let Some(granted) = &specialist.folders {
+            own.folders = self.folders.narrowed_to(&granted.0).into();
+            own.sandbox = self.sandbox.with(own.folders.clone(), None);
+        }
+        Self { specialist: Some(specialist.into()), ..own }
+    }
+
+    pub fn may_use(&self, tool: &str) -> bool {
+        catalog::is_way_to_tools(tool)
+            || self.specialist.as_ref().is_none_or(|own| own.may_use(tool))
     }
 
     fn sealed_for(&self, script: &Script) -> Result<Self> {
         let own = self.home.of_script(&script.storage)?;
         let packages =
             script.package_storage.as_ref().map(|key| self.home.of_script(key)).transpose()?;
-        Ok(self.with(
-            self.folders.sealed(&own, &script.folders, packages.as_ref())?,
-            self.memory.clone(),
-        ))
+        Ok(self.with(self.folders.sealed(&own, &script.folders, packages.as_ref())?, None))
     }
 
-    fn with(&self, folders: Folders, memory: Arc<Memory>) -> Self {
+    fn with(&self, folders: Folders, image: Option<String>) -> Self {
         let folders = Arc::new(folders);
         Self {
-            sandbox: self.sandbox.with_folders(folders.clone()),
+            sandbox: self.sandbox.with(folders.clone(), image),
             folders,
-            memory,
             skills: None,
+            mcp: <_>::default(),
             ..self.clone()
         }
     }
@@ -189,7 +216,8 @@ impl Services {
 
 impl Context {
     pub fn new(services: Arc<Services>, origin: Origin) -> Self {
-        Self { services, origin: origin.into(), without_undo: <_>::default(), turn: None }
+        let (without_undo, turn, enclosure) = <_>::default();
+        Self { services, origin: origin.into(), without_undo, turn, enclosure }
     }
 
     fn with(&self, origin: Origin) -> Self {

@@ -1,14 +1,16 @@
 //! The list that tools add themselves to, and the one way to call a tool by name.
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::{Context, Output, Tool};
+use super::{Context, Output, Tool, mcp, plugins};
 use crate::folders::Folders;
-use crate::gate::{ActionKind, Vocabulary};
+use crate::gate::{ActionKind, MCP, PLUGIN, Vocabulary};
 use crate::model::ToolSpec;
+use crate::skills::Skills;
 use crate::text;
 
 pub struct Registration {
@@ -99,21 +101,50 @@ pub fn vocabulary(folders: &Folders) -> Vocabulary {
     Vocabulary { actions: kinds, folders: folders.names() }
 }
 
+/// The actions of the plugins and MCP servers that there are now.
+pub fn added_kinds(skills: Option<&Skills>, servers: &mcp::Servers) -> Vec<ActionKind> {
+    let of_plugins = plugins::all(skills).into_iter().map(|(name, _)| plugins::kind(&name));
+    let of_servers = servers
+        .all()
+        .flat_map(|server| server.listing().tools.into_iter().map(|tool| server.kind_of(&tool)));
+    of_plugins.chain(of_servers).collect()
+}
+
 pub async fn call(name: &str, arguments: &str, context: &Context) -> Result<Output> {
-    let tool = find(name)?;
     let arguments = if arguments.trim().is_empty() { "{}" } else { arguments };
     let arguments =
         serde_json::from_str(arguments).context("Not run: the arguments are not a JSON object")?;
-    (tool.call)(Value::Object(arguments), context).await
+    call_with(name, Value::Object(arguments), context).await
 }
 
 pub async fn call_with(name: &str, arguments: Value, context: &Context) -> Result<Output> {
-    (find(name)?.call)(arguments, context).await
+    let built_in = all().into_iter().find(|tool| tool.name == name);
+    let name = match built_in.is_some() || name.starts_with(MCP) || name.starts_with(PLUGIN) {
+        true => name.into(),
+        false => full_name(name, context).await?,
+    };
+    ensure!(
+        context.services.may_use(&name),
+        "Not run: {} is not one of your tools",
+        text::shorten(&name, 200)
+    );
+    match built_in {
+        Some(tool) => (tool.call)(arguments, context).await,
+        None if name.starts_with(MCP) => mcp::call(&name, arguments, context).boxed().await,
+        None => plugins::call(&name, arguments, context).boxed().await,
+    }
 }
 
-fn find(name: &str) -> Result<&'static Registration> {
-    all().into_iter().find(|tool| tool.name == name).with_context(|| {
-        let meant = text::nearest(name, all().iter().map(|tool| tool.name)).unwrap_or("find_tools");
-        format!("Not run: there is no tool {:?}. Try {meant}.", text::shorten(name, 64))
-    })
+/// A skill's instructions may name an added tool by the end of its name alone.
+async fn full_name(name: &str, context: &Context) -> Result<String> {
+    let added = context
+        .blocking(|services| Ok(added_kinds(services.skills.as_deref(), &services.mcp)))
+        .await?;
+    let ending = format!(".{name}");
+    if let [only] = added.iter().filter(|kind| kind.name.ends_with(&ending)).collect::<Vec<_>>()[..]
+    {
+        return Ok(only.name.into());
+    }
+    let meant = text::nearest(name, all().iter().map(|tool| tool.name)).unwrap_or("find_tools");
+    bail!("Not run: there is no tool {:?}. Try {meant}.", text::shorten(name, 64))
 }

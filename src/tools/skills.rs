@@ -12,7 +12,7 @@ use crate::gate::{Action, ActionKind, Describe, Permit, Tier};
 use crate::skills::Skills;
 use crate::store::Outcome;
 
-const READ_SKILL: ActionKind = ActionKind { name: "skill.read", tier: Tier::ReadOnly };
+pub const READ_SKILL: ActionKind = ActionKind { name: "skill.read", tier: Tier::ReadOnly };
 pub const SAVE_SKILL: &str = "skill.save";
 
 fn skills(services: &Services) -> Result<&Skills> {

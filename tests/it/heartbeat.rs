@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn beating() -> Steward {
+pub fn beating() -> Steward {
     Steward::new()
         .with("TZ", "UTC")
         .with("STEWARD_HEARTBEAT__HOURS", "00:00-24:00")
@@ -13,7 +13,7 @@ fn beating() -> Steward {
 }
 
 /// Passes one slot, and returns once anything that it set off has ended.
-fn beat(steward: &Steward) {
+pub fn beat(steward: &Steward) {
     steward.execute("UPDATE tasks SET due_at = 1");
     steward.run(&["tasks", "revoke", "heartbeat"]);
     let busy =
@@ -21,7 +21,7 @@ fn beat(steward: &Steward) {
     wait_for("the heartbeat", || steward.query(busy).is_empty().then_some(()));
 }
 
-fn serving(steward: Steward) -> Steward {
+pub fn serving(steward: Steward) -> Steward {
     let steward = steward.serving();
     wait_for("the scheduler", || steward.query("SELECT name FROM tasks").pop());
     steward

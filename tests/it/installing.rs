@@ -46,10 +46,10 @@ fn pip_asks_once_for_each_host_and_what_it_installs_lasts() {
 }
 
 /// Git's own server, run as CGI, behind a login.
-fn serve_git(root: PathBuf) -> impl Fn(&Hit) -> Response {
+pub fn serve_git(root: PathBuf, user: &'static str) -> impl Fn(&Hit) -> Response {
     move |hit| {
         let login =
-            base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("me:{SECRET}"));
+            base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("{user}:{SECRET}"));
         let mut response = Response::builder();
         if hit.header("authorization") != format!("Basic {login}") {
             return response
@@ -100,7 +100,7 @@ fn git_clones_a_private_repository_after_one_question_and_a_push_asks_again() {
             "git init -qb main work; cd work; echo hi > README; git add .; {branches}; git clone -q --bare . ../r.git"
         ),
     );
-    server.answer_with(serve_git(steward.path("")));
+    server.answer_with(serve_git(steward.path(""), "me"));
     steward.set_secret("GIT_TOKEN", "git.test", SECRET);
 
     let clone = format!(

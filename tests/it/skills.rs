@@ -129,7 +129,7 @@ fn skills_load_as_people_save_them_and_one_that_cannot_is_listed_with_the_reason
     );
     let listed = steward.telegram.exchange("/skills");
     assert!(
-        listed.ends_with("\ncolon: Use when: asked\nfolded: Two lines\nwindows: So."),
+        listed.contains("\ncolon: Use when: asked\nfolded: Two lines\nwindows: So.\n\n"),
         "{listed}"
     );
     for reason in [

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, reason = "each user takes only a part")]
 
+pub mod mcp;
 pub mod model;
 pub mod site;
 pub mod steward;
@@ -15,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use axum::serve::ListenerExt;
 
-pub use self::model::{Model, Turn, bash, call, python, say, shell};
+pub use self::model::{Model, Turn, bash, call, python, say, shell, using};
 pub use self::site::Site;
 pub use self::steward::{APIS, Steward};
 pub use self::telegram::{OWNER, Telegram};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 /// Raised whenever the two ends could misread each other, so that an old image is refused by name.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 /// Where programs find the proxy, on the sandbox's own loopback.
 pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
 pub const AUTHORITY_FILE: &str = "/run/steward/authority.pem";
@@ -19,6 +19,8 @@ pub enum Purpose {
     Output { protocol: u32 },
     /// From Steward. Carries the source code in, and a [`Report`] back.
     Command(Command),
+    /// From Steward, in place of a command. Carries the server's stdin and stdout.
+    Server(Server),
     /// From Steward: end the command now. Carries nothing.
     Stop,
     /// From the runner. Carries one connection that a program made.
@@ -30,6 +32,15 @@ pub struct Command {
     pub language: Language,
     pub environment: BTreeMap<String, String>,
     /// The certificate that the proxy signs with, as PEM.
+    pub authority: String,
+}
+
+/// A program that outlasts a call. Only its stderr goes to [`Purpose::Output`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    /// The program, and its arguments.
+    pub words: Vec<String>,
+    pub environment: BTreeMap<String, String>,
     pub authority: String,
 }
 

@@ -21,3 +21,5 @@
 #   hours: 08:00-22:00
 # memory:
 #   notes: [notes]
+# mcp:
+#   time: {command: uvx, args: [mcp-server-time]}

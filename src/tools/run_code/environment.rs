@@ -17,7 +17,8 @@ const AUTHORITY_VARIABLES: [&str; 6] = [
     "NODE_EXTRA_CA_CERTS",
 ];
 
-pub fn variables(Context { services, origin, .. }: &Context) -> BTreeMap<String, String> {
+pub fn variables(context: &Context) -> BTreeMap<String, String> {
+    let Context { services, origin, enclosure, .. } = context;
     // A server that the command starts is reached directly, unless the owner has listed one there.
     let policy = services.gate.policy.current().file;
     let is_unlisted = |name: &&str| policy.private_hosts.iter().all(|listed| listed.host != *name);
@@ -38,7 +39,8 @@ pub fn variables(Context { services, origin, .. }: &Context) -> BTreeMap<String,
         .secrets
         .names()
         .into_iter()
-        .filter(|_| origin.run.guest.is_none())
+        .filter(|name| origin.run.guest.is_none() && context.is_given(name))
         .map(|name| (name.clone(), placeholder(&name)));
-    secrets.chain(own.map(|(name, value)| (name.into(), value.into()))).collect()
+    let given = enclosure.iter().flat_map(|(own, _)| own.variables.clone());
+    secrets.chain(given).chain(own.map(|(name, value)| (name.into(), value.into()))).collect()
 }

@@ -15,6 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use url::Url;
 
+use super::pace::Pace;
 use crate::gate::Program;
 use crate::lock;
 use crate::net::proxy::{Proxy, Socket};
@@ -57,7 +58,9 @@ struct ToolCall {
 }
 
 impl Desk {
-    pub fn open(context: Context, program: Arc<Program>) -> Self {
+    pub fn open(context: &Context, pace: &Pace) -> Self {
+        let (context, program) =
+            (Context { turn: Some(pace.turn.clone()), ..context.clone() }, pace.program.clone());
         let (count, over, tasks, failures, connected) = <_>::default();
         let (services, tool_calls) =
             (context.services.clone(), Semaphore::new(MAX_TOOL_CALLS_AT_ONCE));
@@ -143,6 +146,10 @@ impl Errands {
             let line =
                 line.transpose().map_err(|_| anyhow::anyhow!("the arguments are over 20 MiB"))?;
             let ToolCall { name, arguments } = serde_json::from_str(&line.unwrap_or_default())?;
+            ensure!(
+                self.context.enclosure.is_none(),
+                "Not run: a plugin or server has none of Steward's tools"
+            );
             let context = self.next_context(given_up)?;
             let output = Output::of(registry::call_with(&name, arguments, &context).await);
             context.record(output.outcome()).await?;
@@ -163,7 +170,7 @@ impl Errands {
             let secrets = self.context.services.net.secrets.all().into_iter();
             let usable = secrets.filter(|(name, stored)| {
                 let connected = lock(&self.connected);
-                self.context.origin.run.may_use_key(name)
+                self.context.may_use_key(name)
                     && !connected.is_empty()
                     && connected.iter().all(|url| stored.is_for(url))
             });

@@ -146,7 +146,7 @@ impl Errands {
     async fn open_tunnel(self: Arc<Self>, to: Url, context: Context) -> Result<Tunnel> {
         let (services, conversation) = (&context.services, &context.origin.conversation);
         let mut keys = services.net.secrets.keys_for(&to);
-        keys.retain(|name| context.origin.run.may_use_key(name));
+        keys.retain(|name| context.may_use_key(name));
         let permit = context.authorize(Connection { to, keys }).await?;
         let (terms, to) = (permit.terms(), permit.spend().to);
         services.store.tx(|tx| outside::note_told(tx, conversation, &to))?;

@@ -4,7 +4,9 @@ mod environment;
 mod errands;
 mod exit;
 mod pace;
+mod resident;
 mod script;
+mod sealed;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +19,9 @@ use serde::Deserialize;
 use self::errands::Desk;
 pub(super) use self::exit::CONNECT;
 use self::pace::Pace;
+pub use self::resident::{Attended, Launch, Resident};
 pub use self::script::Ran;
+pub use self::sealed::{Enclosure, Scratch, quoted};
 use super::changes::{KEEP_AUTORUN, WRITE_WITHOUT_UNDO};
 use super::long_output::LongOutput;
 use super::registry::register;
@@ -166,12 +170,11 @@ async fn run(
     ensure!(time_limit <= config.max_timeout, "Not run: timeout can be at most {most} seconds");
     ensure!(source.len() <= MAX_SOURCE_BYTES, "the code is over 1 MiB; put its data in a file");
 
-    let (call, pace) = set_up(context).await?;
-    let (program, within) =
-        (pace.program.clone(), Context { turn: Some(pace.turn.clone()), ..context.clone() });
-    let environment = environment::variables(context);
+    let (call, pace) = set_up(context, &mut None).await?;
+    let (program, environment) = (pace.program.clone(), environment::variables(context));
     let command = Command { language, environment, authority: authority.pem.clone() };
-    let (desk, mut printed) = (Desk::open(within, program.clone()), LongOutput::new(folders));
+    let readable = context.enclosure.as_ref().map_or(folders, |(_, outer)| outer);
+    let (desk, mut printed) = (Desk::open(context, &pace), LongOutput::new(readable));
     let (on_output, on_connection) =
         (|bytes: &[u8]| printed.push(bytes), |service, channel| desk.serve(service, channel));
     let ending = call.run(command, source, pace.allow(time_limit), on_output, on_connection).await;
@@ -202,8 +205,8 @@ async fn run(
     Ok(Ran { printed: text, output, is_out_of_time: ending == Ending::OutOfTime })
 }
 
-/// A container in which only folders with a checkpoint, or a yes, are writable.
-async fn set_up(context: &Context) -> Result<(Call, Pace)> {
+/// A container in which only folders with a checkpoint, or a yes, are writable. `kept` is taken if it is such.
+async fn set_up(context: &Context, kept: &mut Option<Call>) -> Result<(Call, Pace)> {
     let (Services { sandbox, folders, undo, gate, .. }, run) =
         (&*context.services, context.origin.run.id);
     loop {
@@ -218,9 +221,21 @@ async fn set_up(context: &Context) -> Result<(Call, Pace)> {
             others.retain(|name| writable.contains(name) && !opened.contains(name));
             (others, protected)
         };
-        let (mut call, turn) = sandbox.reserve(&read_only, undo.begin(run, &protected)).await?;
+        let is_fit = match kept {
+            Some(kept) => kept.is_current(&read_only).await,
+            None => false,
+        };
+        let (call, turn) = match is_fit {
+            true => (None, undo.begin(run, &protected).await),
+            false => {
+                let (call, turn) = sandbox.reserve(&read_only, undo.begin(run, &protected)).await?;
+                (Some(call), turn)
+            }
+        };
         if let Some(turn) = turn? {
-            let program = Arc::new(Program::new(read_only));
+            let mut call = call.or_else(|| kept.take()).context("there is no container")?;
+            let seal = context.enclosure.as_ref().map(|(own, _)| own.seal.clone());
+            let program = Arc::new(Program::new(read_only, seal));
             let pace = Pace::new(undo.clone(), run, protected, turn, program, &mut call);
             return Ok((call, pace));
         }

@@ -3,6 +3,7 @@
 //! in a folder meanwhile is not its doing.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -28,6 +29,8 @@ pub struct Pace {
     pub program: Arc<Program>,
     pub turn: SharedTurn,
     pause: Pause,
+    /// From before it is paused until it runs again.
+    is_resting: AtomicBool,
 }
 
 impl Pace {
@@ -43,7 +46,16 @@ impl Pace {
         // If the run is stopped, the turn ends only once nothing can write any longer.
         call.keep_until_gone(turn.clone());
         let began_at = chrono::Utc::now().timestamp();
-        Self { undo, run, folders, began_at, program, turn, pause: call.pause() }
+        Self {
+            undo,
+            run,
+            folders,
+            began_at,
+            program,
+            turn,
+            pause: call.pause(),
+            is_resting: false.into(),
+        }
     }
 
     /// Returns when the command must be stopped.
@@ -57,7 +69,18 @@ impl Pace {
         )
     }
 
-    /// For when the command's processes are all dead.
+    /// For a server, which must not write to a folder between its calls. Returns whether it can be kept.
+    pub async fn put_away(&self) -> bool {
+        !self.is_resting.load(Ordering::Relaxed)
+            && (self.folders.is_empty() || self.pause.start().await.is_ok())
+    }
+
+    /// For a server that was put away.
+    pub async fn bring_back(&self) -> Result<()> {
+        if self.folders.is_empty() { Ok(()) } else { self.pause.end().await }
+    }
+
+    /// For when the command's processes are all dead or paused.
     pub async fn finish(self) -> Result<()> {
         self.turn.write().await.take().unwrap_or(Turn::NONE).end().await?;
         // If the command's report came just as it was paused, that turn may still be ending.
@@ -87,7 +110,9 @@ impl Pace {
                         timeout(nap, waits.wait_for(|now| now.over != seen.over)).await.is_err();
                 }
             };
+            self.is_resting.store(true, Ordering::Relaxed);
             self.asleep_during(rest).await?;
+            self.is_resting.store(false, Ordering::Relaxed);
             self.program.is_asleep.send_replace(false);
             sleep(BREATH).await;
             (nap, left) = if has_slept_out {

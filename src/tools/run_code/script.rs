@@ -4,6 +4,7 @@ use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use super::sealed::{INSTALL_TIME, pip_install};
 use super::{RunPython, RunShell, run};
 use crate::config::Access;
 use crate::folders::PACKAGES;
@@ -11,9 +12,6 @@ use crate::gate::{Action, Describe, Origin};
 use crate::sandbox::Language;
 use crate::tasks::Script;
 use crate::tools::{Context, Output, Services, Tool};
-
-/// Seconds.
-const INSTALL_TIME: u64 = 10 * 60;
 
 pub struct Ran {
     /// Its standard output. After a failure, the end of its standard error follows.
@@ -40,14 +38,10 @@ impl Script {
         let context = Context::new(owners.sealed_for(self)?.into(), origin);
         let script = context.authorize(self).await?.spend();
         let program = if script.language == Language::Bash { "bash" } else { "python3" };
-        let [source, input] = [&script.source, input].map(|text| STANDARD.encode(text));
-        // A warning on standard error must not break a script's silence.
-        let wrapper = format!(
-            "base64 -d >/run/steward/task <<<'{source}' && base64 -d >/run/steward/input <<<'{input}' || exit\n\
-             export PYTHONUSERBASE={PACKAGES}/.python PATH=${{PATH%:/workspace/*}}:{PACKAGES}/.python/bin\n\
-             {program} /run/steward/task </run/steward/input 2>/tmp/.errors && exit\n\
-             code=$?; tail -c 2000 /tmp/.errors; exit $code"
+        let packages = format!(
+            "export PYTHONUSERBASE={PACKAGES}/.python PATH=${{PATH%:/workspace/*}}:{PACKAGES}/.python/bin"
         );
+        let wrapper = format!("{packages}\n{}", wrapped(program, &script.source, input));
         run_sealed(wrapper, script.timeout, &context).await
     }
 
@@ -65,13 +59,10 @@ impl Script {
             ..self.clone()
         };
         let context = Context::new(owners.sealed_for(&bare)?.into(), origin);
-        let names: Vec<_> = self.packages.iter().map(|name| format!("'{name}'")).collect();
-        let command =
-            format!("pip install --quiet --no-warn-script-location --user {}", names.join(" "));
+        let command = pip_install(&self.packages);
         let action = Action::new(RunShell::ACTIONS[0], "Install the task's packages", command);
         let command = context.authorize(action).await?.spend().preview;
-        let time = INSTALL_TIME.min(owners.sandbox.config().max_timeout.as_secs());
-        run_sealed(command, Some(time), &context).await
+        run_sealed(command, Some(INSTALL_TIME.as_secs()), &context).await
     }
 
     /// The same script with other storage, and no folder that it could change.
@@ -79,6 +70,16 @@ impl Script {
         let folders = self.folders.keys().map(|name| (name.clone(), Access::Ro)).collect();
         Self { storage: storage.into(), folders, timeout: Some(seconds), ..self.clone() }
     }
+}
+
+/// A command that runs `source` with `input`, and prints its standard error only after a failure.
+pub(super) fn wrapped(program: &str, source: &str, input: &str) -> String {
+    let [source, input] = [source, input].map(|text| STANDARD.encode(text));
+    format!(
+        "base64 -d >/run/steward/task <<<'{source}' && base64 -d >/run/steward/input <<<'{input}' || exit\n\
+         {program} /run/steward/task </run/steward/input 2>/tmp/.errors && exit\n\
+         code=$?; tail -c 2000 /tmp/.errors; exit $code"
+    )
 }
 
 async fn run_sealed(command: String, seconds: Option<u64>, context: &Context) -> Result<Ran> {

@@ -108,6 +108,13 @@ impl Tool for Schedule {
             action == "show" || run.role().is_none_or(|role| role == Role::Dictation),
             "Not run: a task's run cannot create or change tasks. Do the work now."
         );
+        // Any other task runs with all of Steward's tools and folders.
+        let is_reminder = action == "create"
+            && [&call.prompt, &call.script, &call.hook].iter().all(|work| work.is_none());
+        ensure!(
+            services.specialist.is_none() || action == "show" || is_reminder,
+            "Not run: a specialist can only create reminders, with `message`. The owner can ask Steward itself, or use /tasks."
+        );
         let name = call.name.clone().context("Not run: give the task's `name`")?;
         if action == "create" {
             return call.propose(None, guest, &name, context).await?.set_up(context).await;

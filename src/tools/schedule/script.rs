@@ -6,11 +6,11 @@ use std::io::Read;
 use anyhow::{Context, Result, ensure};
 
 use super::Schedule;
-use crate::config::Access;
+use crate::config::{Access, FolderGrant};
 use crate::folders::{Folders, SandboxPath};
 use crate::sandbox::Language;
+use crate::skills::is_requirement;
 use crate::tasks::Script;
-use crate::text;
 use crate::tools::Services;
 
 const MAX_SCRIPT_BYTES: usize = 64 * 1024;
@@ -59,13 +59,6 @@ impl Schedule {
     }
 }
 
-/// pip reads anything else as an option, a file or a URL.
-fn is_requirement(text: &str) -> bool {
-    text.len() <= 100
-        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.[],=<>!~*".contains(c))
-}
-
 pub fn file_named(script: &str) -> Option<&str> {
     let word = Some(script.trim()).filter(|word| !word.contains(char::is_whitespace));
     word.filter(|word| {
@@ -104,15 +97,6 @@ fn source_of(given: &str, folders: &Folders) -> Result<(Language, String)> {
 }
 
 fn folders_of(given: &[String], folders: &Folders) -> Result<BTreeMap<String, Access>> {
-    let read = |written: &String| {
-        let name = written.trim().trim_start_matches("/folders/").trim_end_matches(":ro");
-        let (name, access) =
-            name.strip_suffix(":rw").map_or((name, Access::Ro), |name| (name, Access::Rw));
-        let root = folders.mapped().find(|root| root.short_name() == name.trim_end_matches('/'));
-        let root =
-            root.with_context(|| format!("{:?} is no mapped folder", text::shorten(written, 100)))?;
-        ensure!(access == Access::Ro || root.access == Access::Rw, "{} is read-only", root.name);
-        Ok((root.short_name().into(), access))
-    };
-    given.iter().map(read).collect()
+    let FolderGrant(granted) = given.iter().collect();
+    folders.check_grant(&granted).map(|()| granted)
 }

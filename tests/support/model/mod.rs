@@ -16,7 +16,7 @@ use std::sync::{Arc, MutexGuard};
 use self::listener::Listener;
 pub use self::request::Request;
 use self::server::{Server, State};
-pub use self::turn::{Turn, bash, call, calls, python, say, shell, thinking};
+pub use self::turn::{Turn, bash, call, calls, python, say, shell, thinking, using};
 use super::wait_for;
 
 pub const KEY: &str = "sk-test-0123456789abcdef";

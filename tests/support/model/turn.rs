@@ -55,6 +55,11 @@ pub fn bash(command: &str) -> (&'static str, Value) {
     ("run_shell", json!({"command": command}))
 }
 
+/// A call of a tool that the prompt does not list.
+pub fn using(name: &str, arguments: Value) -> (&'static str, Value) {
+    ("use_tool", json!({"name": name, "arguments": arguments}))
+}
+
 pub fn python(code: &str) -> (&'static str, Value) {
     ("run_python", json!({"code": code}))
 }

@@ -30,7 +30,7 @@ struct Started {
 pub struct Processes {
     child_ended: unix::Signal,
     /// Has started up, and waits for its variables on stdin before it opens its script.
-    shell: Option<Started>,
+    shell: io::Result<Started>,
     main: Option<Pid>,
     exit_code: Option<i32>,
 }
@@ -40,7 +40,7 @@ impl Processes {
         let child_ended = unix::signal(SignalKind::child())?;
         let mut bash = Command::new("bash");
         let shell =
-            Some(Started::spawn(bash.env("BASH_ENV", "/dev/stdin").stdin(Stdio::piped()), SCRIPT)?);
+            Started::spawn(bash.env("BASH_ENV", "/dev/stdin").stdin(Stdio::piped()), SCRIPT);
         Ok(Self { child_ended, shell, main: None, exit_code: None })
     }
 
@@ -60,7 +60,7 @@ impl Processes {
 
     /// Returns the pipe that carries the command's stdout and stderr.
     pub fn start(&mut self, call: &call::Command, source: &[u8]) -> io::Result<pipe::Receiver> {
-        let mut shell = self.shell.take().ok_or(io::Error::other("a container serves one call"))?;
+        let mut shell = self.take_shell()?;
         let Started { child, printed } = match call.language {
             Language::Bash => {
                 std::fs::write(format!("{RUN_DIR}/{SCRIPT}"), source)?;
@@ -82,6 +82,28 @@ impl Processes {
         };
         self.main = Some(Pid::from_raw(child.id() as i32));
         pipe::Receiver::from_owned_fd(printed.into())
+    }
+
+    /// Returns the server's stdin, stdout and stderr. Its image need have no shell.
+    pub fn start_server(
+        &mut self,
+        server: &call::Server,
+    ) -> io::Result<(pipe::Sender, pipe::Receiver, pipe::Receiver)> {
+        if let Ok(mut shell) = self.take_shell() {
+            shell.child.kill().and_then(|()| shell.child.wait())?;
+        }
+        let (program, arguments) = server.words.split_first().ok_or(io::ErrorKind::NotFound)?;
+        let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let mut command = Command::new(program);
+        command.args(arguments).envs(&server.environment);
+        let child = spawn(command.stdin(stdin.0).stdout(stdout.1).stderr(stderr.1))?;
+        self.main = Some(Pid::from_raw(child.id() as i32));
+        let read = |end: io::PipeReader| pipe::Receiver::from_owned_fd(end.into());
+        Ok((pipe::Sender::from_owned_fd(stdin.1.into())?, read(stdout.0)?, read(stderr.0)?))
+    }
+
+    fn take_shell(&mut self) -> io::Result<Started> {
+        std::mem::replace(&mut self.shell, Err(io::Error::other("a container serves one call")))
     }
 
     /// Waits for the command to end or for `stop`, then kills and reaps every process.
@@ -137,11 +159,15 @@ impl Started {
     fn spawn(command: &mut Command, file: &str) -> io::Result<Self> {
         let (printed, into_pipe) = io::pipe()?;
         command.arg(format!("{RUN_DIR}/{file}")).stdout(into_pipe.try_clone()?).stderr(into_pipe);
-        let child = command.spawn()?;
-        // When memory runs out the command should die, not its reporter. It may be gone already.
-        let _ = std::fs::write(format!("/proc/{}/oom_score_adj", child.id()), "1000");
-        Ok(Self { child, printed })
+        Ok(Self { child: spawn(command)?, printed })
     }
+}
+
+fn spawn(command: &mut Command) -> io::Result<Child> {
+    let child = command.spawn()?;
+    // When memory runs out the command should die, not its reporter. It may be gone already.
+    let _ = std::fs::write(format!("/proc/{}/oom_score_adj", child.id()), "1000");
+    Ok(child)
 }
 
 /// Leaves the waiting shell as one that was started just now with these variables.

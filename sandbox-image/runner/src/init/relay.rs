@@ -67,7 +67,7 @@ impl Relay {
 }
 
 /// Returns once Steward has let go of the channel too, so that it no longer counts there.
-async fn both_ways(socket: Box<dyn Socket>, Channel { mut sender, mut receiver }: Channel) {
+pub async fn both_ways(socket: Box<dyn Socket>, Channel { mut sender, mut receiver }: Channel) {
     let (from_program, mut to_program) = tokio::io::split(socket);
     let (ended, abandoned) = (receiver.ended(), sender.abandoned());
     let outward = abandoned

@@ -1,0 +1,87 @@
+//! A server's answer, as the model gets it. All of it is outside text.
+
+use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use rmcp::model::{ContentBlock, ResourceContents};
+
+use super::link::Answer;
+use crate::config::scrub;
+use crate::folders::{RECEIVED, SandboxPath};
+use crate::model::Image;
+use crate::text;
+use crate::tools::{Context, Output};
+
+const SOURCE: &str = "MCP server";
+const MAX_FILES: usize = 20;
+
+pub fn output_of(answer: Answer, server: &str, context: &Context) -> Output {
+    let result = match answer {
+        Ok(result) => result,
+        Err(refusal) => {
+            let why = scrub(&text::shorten(&refusal.message, 2000));
+            return Output::failure("The server turned the call down.").with_outside(SOURCE, why);
+        }
+    };
+    let (mut texts, mut files) = (Vec::new(), Vec::new());
+    for block in result.content {
+        match block {
+            ContentBlock::Text(block) => texts.push(block.text),
+            ContentBlock::Image(block) => files.push((block.data, block.mime_type)),
+            ContentBlock::Audio(block) => files.push((block.data, block.mime_type)),
+            ContentBlock::Resource(block) => match block.resource {
+                ResourceContents::TextResourceContents { uri, text, .. } => {
+                    texts.push(format!("{uri}\n{text}"))
+                }
+                ResourceContents::BlobResourceContents { blob, mime_type, .. } => {
+                    files.push((blob, mime_type.unwrap_or_default()))
+                }
+                other => texts.extend(serde_json::to_string(&other)),
+            },
+            other => texts.extend(serde_json::to_string(&other)),
+        }
+    }
+    if texts.is_empty() {
+        texts.extend(result.structured_content.map(|data| data.to_string()));
+    }
+    let (text, rest) = context.fit(&scrub(&texts.join("\n")));
+    let (failed, mut notes, mut image) =
+        (result.is_error == Some(true), Vec::from_iter(rest), None);
+    for (encoded, media_type) in files.iter().take(MAX_FILES) {
+        let saved = BASE64_STANDARD.decode(encoded).map_err(Into::into).and_then(|content| {
+            image = image
+                .take()
+                .or_else(|| Image::keep(&content, &context.services.home.images()).ok());
+            save(&content, media_type, server, context)
+        });
+        notes.push(saved.map_or_else(
+            |why| format!("A file of the answer was not saved: {why:#}"),
+            |path| format!("Saved {path}"),
+        ));
+    }
+    notes.extend(
+        (files.len() > MAX_FILES)
+            .then(|| format!("Only the first {MAX_FILES} of its files are kept.")),
+    );
+    match failed {
+        true => notes.push("The tool reports a failure.".into()),
+        false => notes
+            .extend((text.is_empty() && notes.is_empty()).then(|| "Done, with no output.".into())),
+    }
+    // A file can hold words as well as any text.
+    let text = if text.is_empty() && !files.is_empty() { "(no text)".into() } else { text };
+    Output { failed, image, ..Output::note(notes.join("\n")) }.with_outside(SOURCE, text)
+}
+
+fn save(content: &[u8], media_type: &str, server: &str, context: &Context) -> Result<SandboxPath> {
+    ensure!(!context.services.gate.policy.current().chat.read_only, "read-only mode is on");
+    let ending = media_type.rsplit('/').next().filter(|ending| {
+        (1..=5).contains(&ending.len()) && ending.bytes().all(|c| c.is_ascii_alphanumeric())
+    });
+    let path = format!(
+        "{RECEIVED}/{server}-{}.{}",
+        &blake3::hash(content).to_hex()[..8],
+        ending.unwrap_or("bin")
+    );
+    let path = SandboxPath::try_from(path).map_err(anyhow::Error::msg)?;
+    context.services.folders.write(&path, content).map(|()| path)
+}
