@@ -144,6 +144,8 @@ fn build_services(
     let policy = LivePolicy::open(home, tools::vocabulary(&folders))?;
     folders.hand_over_workspace(home)?;
     Scratch::remove_all(home);
+    let skills = Skills::new(home);
+    skills.tidy();
     let store = Store::open(&home.state().join("steward.db"))?;
     store.tx(|tx| tx.count_crashes().and_then(|()| tx.abandon_unfinished_actions()))?;
     let install = install_id(home, &store)?;
@@ -165,7 +167,7 @@ fn build_services(
         }
         .into(),
         home: home.clone(),
-        skills: Some(Skills::new(home).into()),
+        skills: Some(skills.into()),
         mcp: Servers::new(home, &config.mcp).into(),
         specialist: None,
         gate: Gate::new(store.clone(), policy, secrets.clone(), config.budget.outward_writes)

@@ -10,15 +10,18 @@ use crate::config::scrub;
 use crate::text::safe_for_terminal;
 
 /// `RUST_LOG` sets Steward's own level. Libraries stay at errors, since their debug output holds
-/// request bodies and URLs, and those that use the `log` crate are not connected at all.
+/// request bodies and URLs, and those that use the `log` crate are not connected at all. rmcp's
+/// errors quote whatever a server sends.
 pub fn start(default: LevelFilter) {
     let asked = std::env::var("RUST_LOG").ok().filter(|asked| !asked.is_empty());
     let filter = match asked.and_then(|asked| asked.parse::<Targets>().ok()) {
         Some(asked) => asked,
         None => Targets::new().with_default(default),
     };
-    let cap =
-        Targets::new().with_target("steward", LevelFilter::TRACE).with_default(LevelFilter::ERROR);
+    let cap = Targets::new()
+        .with_target("steward", LevelFilter::TRACE)
+        .with_target("rmcp", LevelFilter::OFF)
+        .with_default(LevelFilter::ERROR);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Scrubbed);
     tracing_subscriber::registry().with(filter).with(cap).with(lines).init();
 }

@@ -147,8 +147,13 @@ impl Specialist {
             );
         }
         folders.iter().try_for_each(|granted| known.folders.check_grant(&granted.0))?;
-        let model =
-            list("model")?.and_then(|mut names| names.pop()).filter(|name| name != "inherit");
+        let mut models = list("model")?.unwrap_or_default();
+        ensure!(models.len() <= 1, "`model` takes one name");
+        let model = models.pop().filter(|name| name != "inherit");
+        ensure!(
+            tools.iter().flatten().all(|tool| tool != "delegate"),
+            "a specialist cannot have `delegate`"
+        );
         ensure!(!manifest.body.is_empty(), "it has no persona after its front matter");
         Ok(Self {
             name: name.into(),

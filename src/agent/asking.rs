@@ -10,7 +10,7 @@ use crate::gate::Role;
 use crate::lock;
 use crate::model::{Completion, ErrorKind, Message, ModelError, Prompt, Reply};
 use crate::protocol::{Event, Progress, ReplyKind};
-use crate::specialists::{delegated, principal};
+use crate::specialists::principal;
 use crate::tasks::SILENCE;
 
 const SUMMARY_RETRY: Duration = Duration::from_mins(10);
@@ -168,8 +168,10 @@ impl Run<'_> {
             // A crash during the wait is not this run's doing.
             self.store.tx(|tx| {
                 tx.set_active(self.state.id, false)?;
-                (self.state.mandate.is_none() && delegated(self.conversation).is_none())
-                    .then(|| tx.notify(self.conversation, notice))
+                self.state
+                    .mandate
+                    .is_none()
+                    .then(|| tx.notify(principal(self.conversation), notice))
                     .transpose()
             })?;
         }

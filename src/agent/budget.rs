@@ -163,7 +163,13 @@ impl Run<'_> {
         if self.state.role() == Some(Role::Unattended) || delegated(self.conversation).is_some() {
             bail!(Halt::Budget(format!("{reached} (budget.{key})")));
         }
+        let is_report = self.state.payer != self.state.id;
+        let request = is_report
+            .then(|| self.store.tx(|tx| tx.oldest_request(self.conversation)))
+            .transpose()?;
         let question = Question {
+            remark: request
+                .map(|request| format!("I have an answer to tell you of, from {request}")),
             id: format!(
                 "{}{}",
                 if limit == Limit::Day { Question::OFFER_FOR_DAY } else { Question::OFFER },

@@ -208,6 +208,16 @@ impl Agent {
         }
     }
 
+    /// The model has been told to expect their answers.
+    pub fn note_specialists_stopped(&self, tx: &Tx, conversation: &str) -> Result<()> {
+        let mut transcript = Transcript::load(tx, conversation)?;
+        transcript.close_open_calls(tx)?;
+        transcript.add_note(
+            tx,
+            "The owner stopped the specialists who were at work. No answer will come from those.",
+        )
+    }
+
     /// Ends the run and every waiting message with no reply. The run's task must be gone already.
     pub fn abandon(&self, tx: &Tx, conversation: &str) -> Result<()> {
         if let (Some(run), Some(_)) =

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 
 use super::asking::Setbacks;
 use super::transcript::{OpenCall, Transcript, earlier_effect};
@@ -130,7 +130,15 @@ impl<'a> Run<'a> {
         let mut take_over = || {
             let specialist = self.services.find_specialist(&name)?;
             if let Some(model) = &specialist.model {
-                self.model = self.model.preferring(model)?.into();
+                self.model = self
+                    .model
+                    .preferring(model)
+                    .with_context(|| format!("the model of agents/{name}.md"))?
+                    .into();
+            }
+            // Or it could have Steward, with all its rights, told what to do from then on.
+            if specialist.tools.is_some() || specialist.folders.is_some() {
+                self.store.tx(|tx| tx.mark(self.conversation))?;
             }
             self.services = self.services.for_specialist(specialist).into();
             self.tools.to_mut().retain(|tool| self.services.may_use(tool.name));

@@ -3,7 +3,7 @@
 
 use std::io::stdin;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
@@ -24,7 +24,7 @@ impl Landing {
     }
 
     pub async fn obtain_consent(self, login: Login, net: &Net) -> Result<Oauth2> {
-        let (Self { listener, redirect }, Login { page, scope, mut oauth }) = (self, login);
+        let (Self { listener, redirect }, Login { page, scope, mut oauth, issuer }) = (self, login);
         let consent = Consent::new(page, &oauth, &scope, redirect.clone());
         eprintln!(
             "Open this page and agree:\n  {}\nIf the browser then cannot reach {redirect}, paste the address that it ended at here.",
@@ -54,6 +54,13 @@ impl Landing {
                 None => {}
             }
         };
+        if let Some((issuer, must_say)) = issuer {
+            let said = landing.query_pairs().find(|(key, _)| key == "iss");
+            ensure!(
+                said.map_or(!must_say, |(_, said)| said == issuer),
+                "the consent came from another provider than {issuer}"
+            );
+        }
         consent.finish(&landing, &mut oauth, net).await.map(|()| oauth)
     }
 }

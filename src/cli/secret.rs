@@ -204,7 +204,7 @@ async fn obtain_consent(options: &Set, net: &Net) -> Result<Oauth2> {
         uses_basic: options.basic_auth,
         ..Oauth2::new(token_url, client_id)
     };
-    let login = Login { page, scope: options.scope.join(" "), oauth };
+    let login = Login { page, scope: options.scope.join(" "), oauth, issuer: None };
     let oauth = Landing::listen(options.port).await?.obtain_consent(login, net).await?;
     if oauth.refresh_token.is_none() && oauth.renew_at.is_some() {
         eprintln!(

@@ -9,15 +9,14 @@ use url::Url;
 
 use super::secret::hide_from_now_on;
 use super::yaml::{Document, Value};
-use super::{FolderGrant, scrub};
+use super::{FolderGrant, keys, scrub};
 use crate::gate::TargetPattern;
 use crate::net::{HttpRequest, web_url};
 use crate::secrets::{names_in, parse_name};
 
 const MAX_SERVERS: usize = 50;
-const SECRET_WORDS: [&str; 7] = ["key", "token", "secret", "pass", "auth", "cookie", "credential"];
-/// A part of a URL that is this long is most likely a key.
-const KEY_LENGTH: usize = 20;
+/// `/mcp` takes these for commands.
+const RESERVED_NAMES: [&str; 4] = ["list", "accept", "revoke", "update"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a server, with `command` or `url`")]
@@ -31,6 +30,7 @@ pub struct McpConfig {
     pub folders: FolderGrant,
     pub hosts: Vec<String>,
     pub secrets: Vec<String>,
+    #[serde(alias = "serverUrl", alias = "httpUrl")]
     pub url: Option<Word>,
     #[serde(serialize_with = "hiding_secrets")]
     pub headers: BTreeMap<String, Word>,
@@ -41,6 +41,12 @@ pub struct McpConfig {
     pub enabled: bool,
     #[serde(rename = "type", alias = "transport", skip_serializing)]
     kind: Option<String>,
+    #[serde(skip_serializing)]
+    disabled: bool,
+    #[serde(skip_serializing)]
+    description: String,
+    #[serde(rename = "autoApprove", alias = "alwaysAllow", skip_serializing)]
+    approved: Vec<String>,
 }
 
 /// Text, also where YAML sees a number or a truth value. It is shown with its keys hidden.
@@ -67,23 +73,16 @@ impl Serialize for Word {
     }
 }
 
-fn is_secret(name: &str, value: &str) -> bool {
-    SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word))
-        && names_in(value).is_empty()
-        && !value.starts_with('/')
-        && !value.contains("://")
-}
-
 fn hiding_secrets<S: Serializer>(map: &BTreeMap<String, Word>, to: S) -> Result<S::Ok, S::Error> {
     to.collect_map(map.iter().map(|(name, Word(value))| {
-        (name, if is_secret(name, value) { "[hidden]".into() } else { scrub(value) })
+        (name, if keys::is_key(name, value) { "[hidden]".into() } else { scrub(value) })
     }))
 }
 
 impl Default for McpConfig {
     fn default() -> Self {
         let (command, args, env, image, packages, folders) = <_>::default();
-        let (hosts, secrets, url, headers, kind) = <_>::default();
+        let (hosts, secrets, url, headers, kind, disabled, description, approved) = <_>::default();
         let (timeout, idle, enabled) = (Duration::from_mins(2), Duration::from_mins(10), true);
         Self {
             command,
@@ -100,6 +99,9 @@ impl Default for McpConfig {
             idle,
             enabled,
             kind,
+            disabled,
+            description,
+            approved,
         }
     }
 }
@@ -114,6 +116,7 @@ pub fn settle(servers: &mut BTreeMap<String, McpConfig>, source: &Document) -> R
     let names: Vec<_> = servers.keys().map(|name| McpConfig::secret_of(name)).collect();
     for (name, server) in servers {
         let is_plain = (1..=40).contains(&name.len())
+            && !RESERVED_NAMES.contains(&&*name.to_lowercase())
             && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
             && names.iter().filter(|other| **other == McpConfig::secret_of(name)).count() == 1;
         if !is_plain {
@@ -143,31 +146,29 @@ impl McpConfig {
     }
 
     fn hide_keys(&self) {
-        let options = self.args.iter().enumerate().filter_map(|(at, Word(word))| {
-            let next = self.args.get(at + 1).map(|next| (word.as_str(), next.0.as_str()));
-            word.split_once('=')
-                .or(next)
-                .filter(|(_, value)| word.starts_with('-') && !value.starts_with('-'))
-        });
-        let named = self.env.iter().chain(&self.headers).map(|(name, value)| (&**name, &*value.0));
-        for (_, value) in named.chain(options).filter(|(name, value)| is_secret(name, value)) {
-            // Such as the token of "Bearer TOKEN".
-            hide_from_now_on(value.rsplit(' ').next().unwrap_or(value));
-        }
-        let values = self.env.values().chain(&self.args).chain(&self.url);
-        for url in values.filter_map(|Word(value)| Url::parse(value).ok()) {
-            url.password().map(hide_from_now_on);
-            let parts =
-                url.path().split('/').chain(url.query().unwrap_or_default().split(['&', '=']));
-            let is_key = |part: &&str| {
-                part.len() >= KEY_LENGTH && part.contains(|c: char| c.is_ascii_digit())
-            };
-            parts.filter(is_key).for_each(hide_from_now_on);
+        let named =
+            self.env.iter().chain(&self.headers).map(|(name, Word(value))| (&**name, &**value));
+        let options = self
+            .args
+            .windows(2)
+            .filter(|pair| pair[0].0.starts_with('-'))
+            .map(|pair| (&*pair[0].0, &*pair[1].0));
+        let others = self.args.iter().chain(&self.url).map(|Word(value)| ("", &**value));
+        for (name, value) in named.chain(options).chain(others) {
+            keys::within(name, value).iter().for_each(|key| hide_from_now_on(key));
         }
     }
 
     /// The error is the key at fault, and what is wrong with it.
     fn settle(&mut self) -> Result<(), (&'static str, String)> {
+        self.enabled &= !self.disabled;
+        // A manual's path is one of its author's machine.
+        let program = self
+            .command
+            .as_deref()
+            .and_then(|command| command.rsplit('/').next())
+            .unwrap_or_default();
+        let is_uvx = program == "uvx" && self.image.is_none();
         let is_local = self.command.is_some() || self.image.is_some();
         let has_local_keys = !(self.args.is_empty()
             && self.env.is_empty()
@@ -194,7 +195,7 @@ impl McpConfig {
                 "the old SSE transport is not spoken; give the server's Streamable HTTP address, which often ends in /mcp",
             ),
             (
-                self.command.as_deref() != Some("docker"),
+                program != "docker",
                 "command",
                 "Steward starts the container itself; give `image: NAME`, and in `args` only what follows that name",
             ),
@@ -202,6 +203,16 @@ impl McpConfig {
                 self.image.is_none() || self.packages.is_empty(),
                 "packages",
                 "cannot be added to an `image`",
+            ),
+            (
+                !program.contains(' '),
+                "command",
+                "expected one program; what follows it goes in `args`",
+            ),
+            (
+                self.approved.is_empty(),
+                "autoApprove",
+                "leave it empty, and give those tools a tier with /mcp accept",
             ),
             (sane.contains(&self.timeout), "timeout", "must be from 1s to 24h"),
             (sane.contains(&self.idle), "idle", "must be from 1s to 24h"),
@@ -222,7 +233,7 @@ impl McpConfig {
             *name = parse_name(name).map_err(|why| ("secrets", why.to_string()))?;
         }
         self.secrets.extend(self.env.values().chain(&self.args).flat_map(|word| names_in(&word.0)));
-        if self.image.is_none() && self.command.as_deref() == Some("uvx") {
+        if is_uvx {
             self.do_without_uvx().map_err(|why| ("args", why.into()))?;
         }
         Ok(())
@@ -296,6 +307,11 @@ mod tests {
             ("{type: sse, url: 'https://a.test'}", "often ends in /mcp"),
             ("{command: docker, args: [run]}", "give `image: NAME`"),
             ("{}", "give either"),
+            (
+                "{command: /opt/uvx, args: [a], disabled: false, autoApprove: []}",
+                r#"["a",[],null,["a"],"#,
+            ),
+            ("{command: uvx time}", "goes in `args`"),
             ("{command: a, hosts: ['*']}", "expected a host"),
             ("{url: 'https://a.test', headers: {Host: b}}", "cannot be set"),
         ] {

@@ -4,6 +4,7 @@ mod environment;
 mod folder_grant;
 mod heartbeat;
 mod home;
+mod keys;
 mod load;
 mod mcp;
 mod memory;

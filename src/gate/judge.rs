@@ -155,7 +155,7 @@ impl Gate {
         let is_definite = !target.is_empty() || action.kind.name.starts_with(MCP);
         let could_repeat = tier >= Tier::ExternallyVisible && !is_routine && is_definite;
         // A task's next run is a new deed, and no repetition.
-        let within = (origin.run.role() == Some(Role::Unattended)).then_some(origin.run.id);
+        let within = (origin.run.role() == Some(Role::Unattended)).then_some(origin.run.payer);
         self.store.tx(|tx| {
             if could_repeat && tx.last_attempt_is_unknown(action.kind.name, &target, within)? {
                 return Ok(Some(["the last attempt's outcome is unknown", MAY_REPEAT]));

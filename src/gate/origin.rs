@@ -129,6 +129,14 @@ impl Origin {
         }
     }
 
+    /// Where its words end up: for a task or a specialist, in another conversation than its own.
+    pub fn chat(&self) -> &str {
+        self.run
+            .mandate
+            .as_ref()
+            .map_or(crate::specialists::principal(&self.conversation), |mandate| &mandate.chat)
+    }
+
     pub(super) fn seal(&self) -> Option<&Seal> {
         self.program.as_ref()?.seal.as_deref()
     }

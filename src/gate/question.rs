@@ -47,8 +47,8 @@ pub async fn ask(
             };
             tx.notify(&origin.conversation, waiting)?;
             on_behalf_of(name, &mut question);
-        } else if let Some((name, caller)) = specialists::delegated(&origin.conversation) {
-            asked_in = origin.run.mandate.as_ref().map_or(caller, |mandate| &mandate.chat);
+        } else if let Some((name, _)) = specialists::delegated(&origin.conversation) {
+            asked_in = origin.chat();
             on_behalf_of(name, &mut question);
         } else if let Some(mandate) = &origin.run.mandate {
             asked_in = &mandate.chat;
@@ -93,20 +93,15 @@ fn on_behalf_of(name: &str, question: &mut Question) {
 /// Settles open questions by a message. Returns whether the message was an answer; any other
 /// declines the conversation's own questions, and is meant for the model.
 pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Result<bool> {
-    let (own, answerable) = (tx.open_questions(conversation)?, tx.questions_open_in(conversation)?);
+    let (own, answerable) = (tx.live_questions(conversation)?, tx.questions_open_in(conversation)?);
+    let is_own =
+        |asked: &StoredQuestion| own.iter().any(|own| own.question.id == asked.question.id);
     let is_only_words = message.forwarded.is_none()
         && message.unreadable.is_none()
         && message.attachment.is_none()
         && !message.is_edit;
     let answer_to = |asked: &StoredQuestion| {
         Answer::from_words(&message.text, &asked.question).filter(|_| is_only_words)
-    };
-    // The conversation does nothing but wait for that specialist.
-    let is_awaited = |asked: &StoredQuestion| {
-        let jobs = tx.delegations_by(conversation)?;
-        anyhow::Ok(
-            jobs.iter().any(|job| job.is_awaited && job.conversation() == asked.conversation),
-        )
     };
     for asked in &answerable {
         let (Some(answer), Some(shown), Some(sent)) =
@@ -117,12 +112,7 @@ pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Resul
         let is_meant = match message.reply_to {
             Some(to) => shown.contains(&to),
             // A bare word could be meant for another question, another person or the model.
-            None if answerable.len() > 1
-                || message.is_among_others
-                || (asked.conversation != conversation && !is_awaited(asked)?) =>
-            {
-                false
-            }
+            None if answerable.len() > 1 || message.is_among_others || !is_own(asked) => false,
             None => {
                 answer == Answer::No
                     || !tx.was_given_up_since(&asked.conversation, asked.asked_at - SWAP_SECONDS)?
@@ -139,7 +129,7 @@ pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Resul
         let why = if asked.asked_in == conversation { NOT_AN_ANSWER } else { NOT_YOURS };
         return tx.notify(conversation, why).map(|()| true);
     }
-    let mut of_others = answerable.iter().filter(|asked| asked.conversation != conversation);
+    let mut of_others = answerable.iter().filter(|asked| !is_own(asked));
     if let Some(asked) =
         of_others.find(|asked| message.reply_to.is_none() && answer_to(asked).is_some())
     {

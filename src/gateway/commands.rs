@@ -84,7 +84,7 @@ pub fn run(command: &Command, tx: &Tx, conversation: &str, agent: &Agent) -> Res
         Command::Edited => {
             "I do not carry out an edited command. Please send it as a new message.".into()
         }
-        Command::Ping if !tx.open_questions(conversation)?.is_empty() => {
+        Command::Ping if !tx.live_questions(conversation)?.is_empty() => {
             let is_members = guest.is_some_and(|guest| guest.name.is_some());
             format!(
                 "Pong. I am waiting for {} yes or no.",

@@ -42,9 +42,14 @@ impl Gateway {
     async fn tend(&self) -> Result<()> {
         let _alone = self.0.tending.lock().await;
         let (store, is_service) = (self.store(), self.agent().services.tasks.are_run);
-        for job in store.tx(|tx| tx.delegations())? {
+        for mut job in store.tx(|tx| tx.delegations())? {
             let conversation = job.conversation();
-            if job.is_stopped {
+            // Others have come to read there, as in a group that is no longer enabled.
+            let is_overheard = self.agent().guest_in(&job.caller).is_some();
+            if is_overheard {
+                job.chat = self.agent().services.tasks.owners_chat();
+            }
+            if job.is_stopped || (is_overheard && job.answer.is_none()) {
                 self.end_worker(&conversation).await;
                 store.tx(|tx| {
                     tx.has_unanswered(&conversation)?
@@ -68,9 +73,7 @@ impl Gateway {
 
     /// Only to a caller at rest, or it would pass for the owner's word and decline an open question.
     fn hand_back(&self, job: &Delegation) -> Result<()> {
-        let is_owners = self.agent().guest_in(&job.caller).is_none();
-        let to =
-            if is_owners { job.caller.clone() } else { self.agent().services.tasks.owners_chat() };
+        let to = &job.chat;
         let Delegation { specialist, title, .. } = job;
         let brief = Brief {
             title: format!("{specialist}: {title}"),
@@ -84,15 +87,15 @@ impl Gateway {
             payer: Some(job.payer),
         };
         let is_handed = self.store().tx(|tx| {
-            let is_due = !tx.has_unanswered(&to)?
+            let is_due = !tx.has_unanswered(to)?
                 && tx.delegations_by(&job.caller)?.iter().any(|open| open.id == job.id);
             if is_due {
                 tx.remove_delegation(job.id)?;
-                tx.accept(&to, &Incoming { brief: Some(brief.into()), ..<_>::default() })?;
+                tx.accept(to, &Incoming { brief: Some(brief.into()), ..<_>::default() })?;
             }
             Ok(is_due)
         })?;
-        is_handed.then(|| self.wake(&to));
+        is_handed.then(|| self.wake(to));
         Ok(())
     }
 }
@@ -106,6 +109,10 @@ fn wind_up(tx: &Tx, job: &Delegation) -> Result<String> {
                 said.push(format!("[It did not finish.] {text}"))
             }
             Event::Reply { kind: ReplyKind::Answer | ReplyKind::Interim, text } => said.push(text),
+            Event::Receipt { text, undo } => {
+                let text = format!("{text} By {}.", job.specialist);
+                tx.enqueue(&job.chat, Event::Receipt { text, undo })?;
+            }
             event => drop(tx.enqueue(&job.chat, event)?),
         }
     }

@@ -152,6 +152,9 @@ impl Gateway {
                     take_answer(tx, conversation, &question, answer)
                 }
                 Request::Command(command) => {
+                    if has_stopped_specialists && command == Command::Stop {
+                        self.agent().note_specialists_stopped(tx, conversation)?;
+                    }
                     match from_files.map_or_else(
                         || commands::run(&command, tx, conversation, self.agent()),
                         Ok,

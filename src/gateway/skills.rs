@@ -24,7 +24,8 @@ pub fn run(words: &str, services: &Services) -> Result<String> {
         (state @ ("on" | "off"), _) => {
             skills.switch(rest, state == "off").map(|()| format!("{rest} is {state}."))
         }
-        ("show", _) => skills.details(rest),
-        _ => skills.details(words),
+        (verb, _) => skills
+            .details(if verb == "show" { rest } else { words })
+            .map(|shown| services.net.secrets.masked(&shown)),
     }
 }

@@ -2,21 +2,22 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue};
-use rmcp::model::{ClientJsonRpcMessage, ClientRequest, ErrorData, ServerJsonRpcMessage};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderName, HeaderValue, WWW_AUTHENTICATE};
+use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse as Posted,
 };
 use sse_stream::{Sse, SseStream};
 
 use super::body::Body;
-use super::{HttpRequest, Incoming, Method, Net, Reach, Reading, StatusCode};
+use super::{HttpRequest, Incoming, Method, Net, Reach, Reading, StatusCode, Unanswered};
+use crate::lock;
 
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
@@ -30,25 +31,45 @@ pub struct Carrier {
     pub net: Arc<Net>,
     /// With the server's address, and the headers of the settings.
     pub request: HttpRequest,
+    /// Why the latest message failed. rmcp buries that in words of its own.
+    pub trouble: Arc<Mutex<Option<Trouble>>>,
 }
 
-fn fault(why: anyhow::Error) -> Fault {
-    Fault::Client(io::Error::other(format!("{why:#}")))
+#[derive(Clone)]
+pub struct Trouble {
+    pub why: String,
+    /// The server has certainly not acted on it.
+    pub was_refused: bool,
+    /// It wants a login, with this scope if it names one.
+    pub login: Option<Option<String>>,
 }
 
-fn limited(response: Incoming) -> impl Stream<Item = io::Result<Bytes>> {
-    let mut size = 0;
-    response.body.map(move |chunk| {
-        size += chunk.as_ref().map_or(0, Bytes::len);
-        if size > MAX_MESSAGE_BYTES {
-            Err(io::Error::other("the answer is over 16 MiB"))
-        } else {
-            chunk
-        }
-    })
+/// One of the quoted values of a `WWW-Authenticate` header.
+pub(super) fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
+    challenge.split_once(&format!("{name}=\""))?.1.split('"').next()
 }
 
 impl Carrier {
+    fn fault(&self, why: String, was_refused: bool, login: Option<Option<String>>) -> io::Error {
+        *lock(&self.trouble) = Some(Trouble { why: why.clone(), was_refused, login });
+        io::Error::other(why)
+    }
+
+    fn limited(&self, response: Incoming) -> impl Stream<Item = io::Result<Bytes>> + use<> {
+        let (carrier, mut size) = (self.clone(), 0);
+        response.body.map(move |chunk| {
+            let chunk = chunk.map_err(|why| {
+                carrier.fault(format!("Its answer broke off: {why}"), false, None)
+            })?;
+            size += chunk.len();
+            if size > MAX_MESSAGE_BYTES {
+                Err(carrier.fault("Its answer is over 16 MiB.".into(), false, None))
+            } else {
+                Ok(chunk)
+            }
+        })
+    }
+
     pub(super) async fn send(
         &self,
         method: Method,
@@ -93,41 +114,49 @@ impl StreamableHttpClient for Carrier {
         _: Option<String>,
         headers: Headers,
     ) -> Result<Posted, Fault> {
-        let body = Some(serde_json::to_vec(&message)?);
+        let sent = self
+            .send(Method::POST, session.as_deref(), headers, Some(serde_json::to_vec(&message)?))
+            .await;
         let response =
-            self.send(Method::POST, session.as_deref(), headers, body).await.map_err(fault)?;
+            sent.map_err(|why| self.fault(format!("{why:#}"), !why.is::<Unanswered>(), None))?;
         let (status, new_session) = (response.status, response.header(SESSION).map(String::from));
-        let refusal = || fault(anyhow!("it answered {status}"));
-        let request = match message {
-            _ if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                return Err(refusal());
-            }
-            _ if status == StatusCode::NOT_FOUND && session.is_some() => {
-                return Err(Fault::SessionExpired);
-            }
-            ClientJsonRpcMessage::Request(request) => request,
-            _ => return status.is_success().then_some(Posted::Accepted).ok_or_else(refusal),
+        let scope = response
+            .header(WWW_AUTHENTICATE)
+            .and_then(|challenge| parameter(challenge, "scope"))
+            .map(String::from);
+        let login = (status == StatusCode::UNAUTHORIZED
+            || (status == StatusCode::FORBIDDEN && scope.is_some()))
+        .then_some(scope);
+        let refusal = || {
+            self.fault(format!("It answered {status}."), status.is_client_error(), login.clone())
+                .into()
         };
-        let is_events = response.header(CONTENT_TYPE).is_some_and(|kind| kind.starts_with(EVENTS));
-        if status.is_success() && is_events {
+        // Only these two may come with a JSON-RPC answer that is final.
+        let is_answer = status.is_success() || status == StatusCode::BAD_REQUEST;
+        let (ClientJsonRpcMessage::Request(request), true) = (message, is_answer) else {
+            return status.is_success().then_some(Posted::Accepted).ok_or_else(refusal);
+        };
+        if status.is_success()
+            && response.header(CONTENT_TYPE).is_some_and(|kind| kind.starts_with(EVENTS))
+        {
             return Ok(Posted::Sse(
-                SseStream::from_bytes_stream(limited(response)).boxed(),
+                SseStream::from_bytes_stream(self.limited(response)).boxed(),
                 new_session,
             ));
         }
-        let body = limited(response).try_collect::<Vec<_>>().await?.concat();
-        // A server from before `server/discover` turns that down in any way it likes.
-        let is_probe = matches!(request.request, ClientRequest::DiscoverRequest(_));
-        let error = match serde_json::from_slice(&body) {
-            Ok(answer) if status.is_success() => return Ok(Posted::Json(answer, new_session)),
-            Ok(ServerJsonRpcMessage::Error(answer)) => answer.error,
-            _ if is_probe && status.is_client_error() => {
-                ErrorData::invalid_request(status.to_string(), None)
+        match serde_json::from_slice(
+            &self.limited(response).try_collect::<Vec<_>>().await?.concat(),
+        ) {
+            Ok(answer) if status.is_success() => Ok(Posted::Json(answer, new_session)),
+            // One about a session that is gone answers no request.
+            Ok(ServerJsonRpcMessage::Error(answer)) if answer.id.as_ref() == Some(&request.id) => {
+                Ok(Posted::Json(ServerJsonRpcMessage::Error(answer), None))
             }
-            _ if status.is_success() => return Err(fault(anyhow!("its answer is not MCP"))),
-            _ => return Err(refusal()),
-        };
-        Ok(Posted::Json(ServerJsonRpcMessage::error(error, Some(request.id)), None))
+            _ if status.is_success() => {
+                Err(self.fault("Its answer is not MCP.".into(), false, None).into())
+            }
+            _ => Err(refusal()),
+        }
     }
 
     async fn delete_session(
@@ -156,10 +185,12 @@ impl StreamableHttpClient for Carrier {
             HeaderName::from_static("last-event-id"),
             last_event.ok_or(Fault::ServerDoesNotSupportSse)?,
         );
-        let response =
-            self.send(Method::GET, session.as_deref(), headers, None).await.map_err(fault)?;
+        let response = self
+            .send(Method::GET, session.as_deref(), headers, None)
+            .await
+            .map_err(|_| Fault::SessionExpired)?;
         match response.status.is_success() {
-            true => Ok(SseStream::from_bytes_stream(limited(response)).boxed()),
+            true => Ok(SseStream::from_bytes_stream(self.limited(response)).boxed()),
             false => Err(Fault::SessionExpired),
         }
     }

@@ -7,7 +7,7 @@ use reqwest::header::WWW_AUTHENTICATE;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::mcp::Carrier;
+use super::mcp::{Carrier, parameter};
 use super::{HttpRequest, Method, Reach, is_plainly_private, web_url};
 use crate::secrets::{Hidden, Oauth2};
 use crate::text::shorten;
@@ -17,11 +17,8 @@ pub struct Login {
     pub scope: String,
     /// With no tokens yet.
     pub oauth: Oauth2,
-}
-
-/// One of the quoted values of a `WWW-Authenticate` header.
-fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
-    challenge.split_once(&format!("{name}=\""))?.1.split('"').next()
+    /// Who must have sent the owner back, and whether they have promised to say so.
+    pub issuer: Option<(String, bool)>,
 }
 
 /// The address of a document about `url`, as RFC 8414 and RFC 9728 form it.
@@ -65,6 +62,13 @@ impl Carrier {
             provider["issuer"].as_str().map(bare) == Some(bare(issuer.as_str())),
             "its login provider describes itself as another"
         );
+        let methods = provider["code_challenge_methods_supported"].as_array();
+        ensure!(
+            methods.is_some_and(|all| all.contains(&"S256".into())),
+            "its login provider does not offer PKCE"
+        );
+        let names_itself = provider["authorization_response_iss_parameter_supported"] == true;
+        let issuer = provider["issuer"].as_str().map(|issuer| (issuer.into(), names_itself));
         let endpoint = |name: &str| self.checked(provider[name].as_str().unwrap_or_default());
 
         let scopes =
@@ -90,7 +94,7 @@ impl Carrier {
                 client["client_id"].as_str().unwrap_or_default(),
             )
         };
-        Ok(Login { page: endpoint("authorization_endpoint")?, scope, oauth })
+        Ok(Login { page: endpoint("authorization_endpoint")?, scope, oauth, issuer })
     }
 
     /// A public server cannot send Steward to the owner's own network, or have it talk in the clear.

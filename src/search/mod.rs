@@ -21,7 +21,7 @@ use chrono::NaiveDate;
 
 use self::index::Index;
 pub use self::passages::{OUTSIDE, Passage, heading_of, passages};
-pub use self::scan::{Source, stamps_in};
+pub use self::scan::{COARSEST_CLOCK, Source, stamps_in};
 pub use self::terms::{key_words, words};
 pub use self::vectors::Unembedded;
 use crate::config::Zone;

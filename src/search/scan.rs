@@ -23,7 +23,7 @@ const MAX_DEPTH: usize = 32;
 /// So that a search waits only briefly during a long scan.
 const BYTES_PER_UPDATE: usize = 256 * 1024;
 /// A file this new can change again without its times doing so.
-const COARSEST_CLOCK: Duration = Duration::from_secs(2);
+pub const COARSEST_CLOCK: Duration = Duration::from_secs(2);
 
 /// A write through a memory map, or to another name of a file, makes no event.
 const LONGEST_QUIET: Duration = Duration::from_secs(60);

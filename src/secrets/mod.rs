@@ -212,6 +212,12 @@ impl Secrets {
         self.all().values().flat_map(Stored::values).any(|value| text.contains(value.expose()))
     }
 
+    pub fn masked(&self, text: &str) -> String {
+        let mut scrubber = Scrubber::default();
+        self.all().values().flat_map(Stored::values).for_each(|value| scrubber.add(value.expose()));
+        crate::config::scrub(&String::from_utf8_lossy(&scrubber.whole(text.as_bytes())))
+    }
+
     /// The SSH keys of this URL's host.
     pub fn keys_for(&self, url: &Url) -> Vec<String> {
         let bound =

@@ -1,10 +1,8 @@
 //! What the owner has decided about each skill: where it is from, what they approved, and its settings.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use cap_std::fs::Dir;
 use serde::{Deserialize, Serialize};
 
 use super::{Package, Plugin, Skill, Skills, plugin};
@@ -14,6 +12,9 @@ use crate::{lock, text};
 
 const MAX_RECORDS_BYTES: u64 = 16 << 20;
 const LONGEST_VALUE: usize = 2000;
+/// In `skills/`, while one takes the place of another. The second is followed by the old one's folder.
+const INCOMING: &str = ".steward-incoming";
+const DISPLACED: &str = ".steward-displaced-";
 
 /// Its JSON is stored data.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -34,7 +35,7 @@ pub struct Record {
 /// A plugin that is just as the owner approved it.
 pub struct Ready {
     pub name: String,
-    pub path: PathBuf,
+    pub package: Package,
     pub plugin: Plugin,
     pub record: Record,
 }
@@ -73,7 +74,7 @@ impl Skills {
     pub fn package_of(&self, skill: &Skill) -> Result<Package> {
         let path = self.root.join(&skill.folder);
         ensure!(path.symlink_metadata()?.is_dir(), "skills/{} is not a plain folder", skill.folder);
-        Package::read(&Dir::open_ambient_dir(path, cap_std::ambient_authority())?)
+        Package::at(&path)
     }
 
     /// `None` if it is no plugin, or not loaded. The error says why its tools cannot be used.
@@ -90,7 +91,7 @@ impl Skills {
             "it is not approved"
         };
         ensure!(record.approved == Some(package.digest()), "{state}; /skills approve {name}");
-        Ok(Some(Ready { name, path: self.root.join(&skill.folder), plugin, record }))
+        Ok(Some(Ready { name, package, plugin, record }))
     }
 
     pub fn plugins(&self) -> Vec<Ready> {
@@ -139,14 +140,37 @@ impl Skills {
             );
             record.settings.insert(key, value.into());
             record.settings.retain(|_, value| !value.is_empty());
-            let values = plugin.values(record);
-            if values.len() == plugin.settings.len() {
-                plugin.hosts_with(&values).map(drop)
-            } else {
-                Ok(())
-            }
+            plugin.hosts_with(&plugin.values(record)).map(drop)
         })?;
         Ok(plugin.terms(&self.record_of(&skill)?))
+    }
+
+    pub fn check_room_for(&self, name: &str) -> Result<()> {
+        ensure!(
+            self.root.join(name).symlink_metadata().is_err(),
+            "skills/{name} is there already, and is no skill"
+        );
+        Ok(())
+    }
+
+    /// Finishes or takes back an install that was cut short.
+    pub fn tidy(&self) {
+        let _ = std::fs::remove_dir_all(self.root.join(INCOMING));
+        for entry in self.root.read_dir().into_iter().flatten().flatten() {
+            let Some(folder) = entry
+                .file_name()
+                .to_str()
+                .and_then(|name| Some(name.strip_prefix(DISPLACED)?.replace('\\', "/")))
+            else {
+                continue;
+            };
+            let place = self.root.join(folder);
+            let _ = if place.exists() {
+                std::fs::remove_dir_all(entry.path())
+            } else {
+                std::fs::rename(entry.path(), place)
+            };
+        }
     }
 
     /// `old` is the skill whose place it takes, with the digest of the files that the owner saw go.
@@ -157,37 +181,26 @@ impl Skills {
         record: Record,
         old: Option<&(Skill, String)>,
     ) -> Result<()> {
-        let (digest, place) =
-            (package.digest(), self.root.join(old.map_or(name, |(old, _)| &old.folder)));
+        let (digest, folder) = (package.digest(), old.map_or(name, |(old, _)| &old.folder));
         match old {
             Some((old, seen)) => ensure!(
                 self.package_of(old)?.digest() == *seen,
-                "skills/{} has changed meanwhile",
-                old.folder
+                "skills/{folder} has changed meanwhile"
             ),
-            None => ensure!(place.symlink_metadata().is_err(), "skills/{name} is there already"),
+            None => self.check_room_for(name)?,
         }
         if old.is_none_or(|(_, seen)| *seen != digest) {
-            let [new, displaced] = [(); 2].map(|()| self.root.join(text::temporary_name()));
+            let [place, new, displaced] =
+                [folder, INCOMING, &format!("{DISPLACED}{}", folder.replace('/', "\\"))]
+                    .map(|name| self.root.join(name));
             let swap = || {
                 package.write_to(&new)?;
-                if old.is_some() {
-                    std::fs::rename(&place, &displaced)?;
-                    // A package has none of these, such as .git, so they are the owner's.
-                    for hidden in displaced
-                        .read_dir()?
-                        .flatten()
-                        .filter(|file| file.file_name().as_encoded_bytes().starts_with(b"."))
-                    {
-                        let _ = std::fs::rename(hidden.path(), new.join(hidden.file_name()));
-                    }
-                }
+                old.map(|_| std::fs::rename(&place, displaced)).transpose()?;
                 anyhow::Ok(std::fs::rename(&new, &place)?)
             };
-            swap().inspect_err(|_| {
-                drop((std::fs::rename(&displaced, &place), std::fs::remove_dir_all(&new)))
-            })?;
-            let _ = std::fs::remove_dir_all(displaced);
+            let swapped = swap();
+            self.tidy();
+            swapped?;
         }
         self.edit_records(|records| {
             records.insert(name.into(), Record { approved: Some(digest), ..record });

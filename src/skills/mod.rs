@@ -19,17 +19,16 @@ use anyhow::{Context, Result, anyhow, ensure};
 pub use self::installed::{Ready, Record};
 pub use self::listing::{Offered, for_prompt};
 pub use self::manifest::{Manifest, check_name};
-pub use self::package::Package;
+pub use self::package::{Package, is_instructions};
 pub use self::plugin::{Plugin, PluginTool, is_requirement};
 use crate::config::{Home, read_text};
+use crate::search::COARSEST_CLOCK;
 use crate::{lock, text};
 
 const MAX_FOLDERS: usize = 5000;
 /// A skill can be within two categories.
 const MAX_DEPTH: usize = 3;
 const MAX_FILE_BYTES: u64 = 128 * 1024;
-/// Seconds. A file this new can change again without its times doing so.
-const COARSEST_CLOCK: u64 = 2;
 /// What the skills of OpenClaw, Claude and Hermes call it.
 const OWN_FOLDER: [&str; 3] = ["{baseDir}", "${CLAUDE_SKILL_DIR}", "${HERMES_SKILL_DIR}"];
 const OFF: &str = "it is switched off";
@@ -159,7 +158,7 @@ impl Scan<'_> {
             Some(known) => known.clone(),
             None => Manifest::of(&read_text(path, MAX_FILE_BYTES)?)?.description()?.into(),
         };
-        if chrono::Utc::now().timestamp().abs_diff(found.ctime()) > COARSEST_CLOCK {
+        if chrono::Utc::now().timestamp().abs_diff(found.ctime()) > COARSEST_CLOCK.as_secs() {
             self.seen.insert(stamp, description.clone());
         }
         Ok(description)

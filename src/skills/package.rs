@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use cap_std::fs::{Dir, PermissionsExt};
@@ -26,12 +26,21 @@ const FILES_NAMED: usize = 40;
 pub struct Package {
     /// By path, with whether it is executable.
     pub(super) files: BTreeMap<String, (Vec<u8>, bool)>,
-    /// Links and the like.
-    left_out: Vec<String>,
+    /// Hidden files, links and the like.
+    pub left_out: Vec<String>,
 }
 
 fn beneath(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.into() } else { format!("{folder}/{name}") }
+}
+
+/// Only these of a skill's files reach the model with no fence.
+pub fn is_instructions(path: &str) -> bool {
+    path.to_lowercase().ends_with(".md")
+}
+
+fn readable(content: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(content).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 impl Package {
@@ -71,17 +80,17 @@ impl Package {
         let (mut entries, mut room) = (0, MAX_BYTES);
         while let Some((folder, depth)) = pending.pop() {
             ensure!(depth <= MAX_DEPTH, "it has folders more than {MAX_DEPTH} deep");
+            let before = entries;
             for entry in top.read_dir(Path::new(".").join(&folder))? {
                 let entry = entry?;
                 let (name, kind) =
                     (entry.file_name().to_string_lossy().into_owned(), entry.file_type()?);
-                if name.starts_with('.') {
-                    continue;
-                }
                 entries += 1;
                 ensure!(entries <= MAX_ENTRIES, "it has over {MAX_ENTRIES} files and folders");
                 let path = beneath(&folder, &name);
-                if kind.is_dir() {
+                if name.starts_with('.') {
+                    package.left_out.push(path);
+                } else if kind.is_dir() {
                     pending.push((path, depth + 1));
                 } else if kind.is_file() {
                     let (file, mut content) = (entry.open_with(&without_waiting())?, Vec::new());
@@ -95,6 +104,9 @@ impl Package {
                     package.left_out.push(path);
                 }
             }
+            package
+                .left_out
+                .extend((entries == before).then(|| format!("{folder} (empty, or a submodule)")));
         }
         package.left_out.sort();
         Ok(package)
@@ -133,62 +145,91 @@ impl Package {
         self.text_of(plugin::FILE)?.map(Plugin::parse).transpose()
     }
 
-    pub fn texts(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.files
-            .iter()
-            .filter_map(|(path, (content, _))| Some((&**path, str::from_utf8(content).ok()?)))
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        self.files.keys()
     }
 
     pub fn digest(&self) -> String {
         let mut digest = blake3::Hasher::new();
-        for (path, (content, _)) in &self.files {
-            digest.update(format!("{path}\0{}\0", content.len()).as_bytes()).update(content);
+        for (path, (content, is_program)) in &self.files {
+            digest
+                .update(format!("{path}\0{is_program}{}\0", content.len()).as_bytes())
+                .update(content);
         }
         digest.finalize().to_string()
     }
 
-    /// For the owner: where it is from, what it asks for, and what it tells the model.
+    /// For the owner: where it is from, what it asks for, and all that it tells the model.
     pub fn shown(&self, record: &Record) -> Result<String> {
         let commit = record
             .commit
             .as_ref()
             .map(|commit| format!(", at commit {commit}"))
             .unwrap_or_default();
-        let names = |paths: Vec<&String>| {
-            text::list(
-                &paths.into_iter().map(|path| text::one_line(path)).collect::<Vec<_>>(),
-                FILES_NAMED,
-                ", ",
-            )
-        };
         let parts = [
             record.source.as_ref().map(|source| format!("From {source}{commit}")),
             self.plugin()?.map(|plugin| plugin.terms(record)),
-            Some(format!("Files: {}", names(self.files.keys().collect()))),
+            Some(format!("Files: {}", Self::named(self.paths()))),
             (!self.left_out.is_empty()).then(|| {
-                format!("Left out, as no plain files: {}", names(self.left_out.iter().collect()))
+                format!("Left out, as hidden or no plain files: {}", Self::named(&self.left_out))
             }),
-            Some(format!("SKILL.md, which the model follows:\n{}", self.instructions()?.trim())),
         ];
-        Ok(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
+        let mut followed: Vec<_> =
+            self.files.iter().filter(|(path, _)| is_instructions(path)).collect();
+        followed.sort_by_key(|(path, _)| !path.eq_ignore_ascii_case(manifest::FILE));
+        // With a bar before each line, none can pass for Steward's own.
+        let quoted = followed.into_iter().map(|(path, (content, _))| {
+            let lines: String =
+                readable(content).trim().lines().map(|line| format!("\n| {line}")).collect();
+            format!("{}, which the model follows:{lines}", text::one_line(path))
+        });
+        Ok(parts.into_iter().flatten().chain(quoted).collect::<Vec<_>>().join("\n\n"))
+    }
+
+    pub fn named<'a>(paths: impl IntoIterator<Item = &'a String>) -> String {
+        text::list(
+            &paths.into_iter().map(|path| text::one_line(path)).collect::<Vec<_>>(),
+            FILES_NAMED,
+            ", ",
+        )
     }
 
     pub fn diff_from(&self, old: &Self) -> String {
-        let paths: std::collections::BTreeSet<_> =
-            self.files.keys().chain(old.files.keys()).collect();
+        let paths: std::collections::BTreeSet<_> = self.paths().chain(old.paths()).collect();
         let shown = |path: &String| {
-            let [before, after] =
-                [old, self].map(|package| package.files.get(path).map(|(content, _)| &content[..]));
-            let texts = [before, after].map(|content| decode_text(content.unwrap_or_default()));
-            let fate = if after.is_none() { " (deleted)" } else { "" };
-            (before != after).then(|| match texts {
-                [Some(before), Some(after)] => {
-                    format!("{path}{fate}\n{}", text::diff(&before, &after))
+            let [before, after] = [old, self].map(|package| package.files.get(path));
+            let [was, is] =
+                [before, after].map(|file| file.map_or(&[][..], |(content, _)| content));
+            let (path, fate) =
+                (text::one_line(path), if after.is_none() { " (deleted)" } else { "" });
+            (before != after).then(|| {
+                match [was, is]
+                    .iter()
+                    .any(|content| content.iter().take(1000).any(|byte| *byte == 0))
+                {
+                    true => format!("{path}{fate} is no text, and differs\n"),
+                    false => format!("{path}{fate}\n{}", text::diff(&readable(was), &readable(is))),
                 }
-                _ => format!("{path}{fate} is no text, and differs\n"),
             })
         };
         paths.into_iter().filter_map(shown).collect::<Vec<_>>().join("\n")
+    }
+
+    /// A copy with only these files, in `folder`. It takes the place of any other there.
+    pub fn snapshot(&self, folder: &Path) -> Result<PathBuf> {
+        static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let (_alone, place) = (crate::lock(&ONE_AT_A_TIME), folder.join(self.digest()));
+        if !place.exists() {
+            let _ = std::fs::remove_dir_all(folder);
+            let new = folder.join(text::temporary_name());
+            self.write_to(&new)?;
+            std::fs::rename(new, &place)?;
+        }
+        Ok(place)
+    }
+
+    pub fn at(folder: &Path) -> Result<Self> {
+        Self::read(&Dir::open_ambient_dir(folder, cap_std::ambient_authority())?)
     }
 
     /// Readable by all, since commands may run as another user than Steward.

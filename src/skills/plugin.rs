@@ -94,10 +94,9 @@ impl Plugin {
             return Err(source
                 .error_at(&["packages"], "expected names such as requests or requests==2.32.3"));
         }
-        let samples = settings.iter().map(|(name, setting)| {
-            (name.clone(), setting.default.clone().map_or("x".into(), |word| word.0))
-        });
-        plugin.hosts_with(&samples.collect()).map_err(|why| source.error_at(&["hosts"], why))?;
+        plugin
+            .hosts_with(&plugin.values(&Record::default()))
+            .map_err(|why| source.error_at(&["hosts"], why))?;
         Ok(plugin)
     }
 
@@ -119,13 +118,16 @@ impl Plugin {
         hosts.filter(|host| !host.is_empty())
     }
 
+    /// Less those whose settings have no value yet.
     pub fn hosts_with(&self, values: &BTreeMap<String, String>) -> Result<Vec<TargetPattern>> {
         let parse = |host: String| {
             ensure!(!host.contains("${"), "{:?} names no setting", text::shorten(&host, 100));
             TargetPattern::of_host(&host)
                 .map_err(|why| anyhow!("{:?}: {why}", text::shorten(&host, 100)))
         };
-        self.filled(values).map(parse).collect()
+        let is_unset =
+            |host: &String| self.settings.keys().any(|name| host.contains(&format!("${{{name}}}")));
+        self.filled(values).filter(|host| !is_unset(host)).map(parse).collect()
     }
 
     /// All that it asks for, for the owner.
@@ -146,7 +148,10 @@ impl Plugin {
             )
         });
         let tools = self.tools.iter().map(|(name, tool)| {
-            format!("Tool {name}: {} Runs: {}", tool.description, tool.command)
+            format!(
+                "Tool {name}: {} Runs: {} Takes: {}",
+                tool.description, tool.command, tool.parameters
+            )
         });
         let lines =
             lists.map(|(what, items)| format!("{what}: {items}")).chain(settings).chain(tools);

@@ -114,7 +114,7 @@ impl Tx<'_> {
     }
 
     /// Whether the latest attempt at this action was cut off, so that it may have happened.
-    /// In one run, or in any.
+    /// In one run and its specialists', or in any.
     pub fn last_attempt_is_unknown(
         &self,
         action: &str,
@@ -123,7 +123,8 @@ impl Tx<'_> {
     ) -> Result<bool> {
         let last: Option<String> = self.one(
             "SELECT outcome FROM audit WHERE target = ? AND action = ? AND outcome != 'not_run'
-             AND tier NOT IN ('read_only', 'reversible') AND coalesce(run = ?, 1) ORDER BY id DESC",
+             AND tier NOT IN ('read_only', 'reversible')
+             AND (?3 IS NULL OR run = ?3 OR (SELECT payer FROM runs WHERE id = audit.run) = ?3) ORDER BY id DESC",
             params![target, action, run],
             first,
         )?;

@@ -84,9 +84,9 @@ impl Tx<'_> {
         .map(drop)
     }
 
-    /// The gateway ends them. Returns whether there were any.
+    /// The gateway ends them. An answer from the background is kept, since it is paid for.
     pub fn stop_delegations(&self, caller: &str, also_in_background: bool) -> Result<bool> {
-        let sql = "UPDATE delegations SET is_stopped = 1 WHERE caller = ? AND (is_awaited OR ?)";
+        let sql = "UPDATE delegations SET is_stopped = 1 WHERE caller = ? AND (is_awaited OR (? AND answer IS NULL))";
         self.change_delegations(sql, params![caller, also_in_background])
     }
 

@@ -116,6 +116,15 @@ impl Tx<'_> {
         )
     }
 
+    /// Those that its run waits for: its own, and those of the specialists that it waits for.
+    pub fn live_questions(&self, conversation: &str) -> Result<Vec<StoredQuestion>> {
+        let mut live = self.open_questions(conversation)?;
+        for job in self.delegations_by(conversation)?.iter().filter(|job| job.is_awaited) {
+            live.extend(self.open_questions(&job.conversation())?);
+        }
+        Ok(live)
+    }
+
     /// Those that can be answered in this conversation, whichever raised them.
     pub fn questions_open_in(&self, conversation: &str) -> Result<Vec<StoredQuestion>> {
         self.all(

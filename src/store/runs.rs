@@ -114,7 +114,7 @@ impl Tx<'_> {
              AND (?1 IS NULL OR ?1 IN (conversation, (SELECT conversation FROM runs AS other WHERE other.id = runs.payer)))
              AND id >= (SELECT min(run) FROM changes)
              AND EXISTS (SELECT 1 FROM changes WHERE run = runs.id AND list = 'made')
-             ORDER BY id DESC LIMIT ?2",
+             ORDER BY ended_at DESC, coalesce(payer, id) DESC, conversation LIKE 'agent:%', id DESC LIMIT ?2",
             params![conversation, limit],
             read,
         )

@@ -103,7 +103,7 @@ impl Tool for Delegate {
             store.tx(|tx| hand_over(tx, &jobs, !(background && can_go_on), origin))?;
         }
         // A crash during the wait is not this run's doing.
-        store.tx(|tx| tx.set_active(origin.run.id, false))?;
+        store.tx(|tx| tx.set_active(origin.run.id, false).map(|()| tx.note_tasks_changed()))?;
         loop {
             changes.mark_unchanged();
             if let Some(output) = store.insist(|tx| result(tx, can_go_on, origin)).await? {
@@ -137,7 +137,7 @@ fn hand_over(tx: &Tx, jobs: &[(String, String)], is_awaited: bool, origin: &Orig
             payer,
             specialist: specialist.clone(),
             title: title.clone(),
-            chat: origin.run.mandate.as_ref().map_or(caller, |mandate| &mandate.chat).into(),
+            chat: origin.chat().into(),
             is_awaited,
             ..<_>::default()
         };

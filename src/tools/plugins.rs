@@ -32,6 +32,11 @@ pub fn storage(home: &Home, plugin: &str) -> PathBuf {
     home.extension(&format!("{PLUGIN}{plugin}"))
 }
 
+/// Where its code runs from, so that no hidden file, link or later edit is a part of it.
+pub fn approved_files(home: &Home, plugin: &str) -> PathBuf {
+    storage(home, plugin).join("approved")
+}
+
 /// Each by its whole name.
 pub fn all(skills: Option<&Skills>) -> Vec<(String, PluginTool)> {
     let tools_of = |Ready { name, plugin, .. }| {
@@ -110,7 +115,9 @@ pub async fn call(name: &str, arguments: Value, context: &Context) -> Result<Out
 }
 
 async fn run(Call { ready, tool, arguments }: Call, context: &Context) -> Result<Output> {
-    let (Ready { name, path, plugin, record }, services) = (ready, &context.services);
+    let (Ready { name, package, plugin, record }, services) = (ready, &context.services);
+    let files = approved_files(&services.home, &name);
+    let files = context.blocking(move |_| package.snapshot(&files)).await?;
     let scratch = Scratch::new(&services.home);
     let out = Home::private_storage(scratch.0.clone())?;
     services.folders.hand_over_workspace(&out)?;
@@ -127,7 +134,7 @@ async fn run(Call { ready, tool, arguments }: Call, context: &Context) -> Result
         variables,
         folders: record.folders,
         packages: plugin.packages.clone(),
-        mounts: vec![("/plugin", path, Access::Ro), ("/out", out.clone(), Access::Rw)],
+        mounts: vec![("/plugin", files, Access::Ro), ("/out", out.clone(), Access::Rw)],
         image: None,
     };
     let sealed = match context.enclosed(enclosure).await? {

@@ -116,12 +116,7 @@ impl Hit {
 impl Context {
     /// What was said in private is not brought up where others read.
     pub fn sees_conversations(&self) -> bool {
-        let chat = self
-            .origin
-            .run
-            .mandate
-            .as_ref()
-            .map_or(&*self.origin.conversation, |mandate| &mandate.chat);
+        let chat = self.origin.chat();
         self.services.tasks.chats.as_ref().is_none_or(|chats| !chats.is_group(chat))
     }
 

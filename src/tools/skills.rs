@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::registry::register;
 use super::{Context, Output, Services, Tool};
 use crate::gate::{Action, ActionKind, Describe, Permit, Tier};
-use crate::skills::Skills;
+use crate::skills::{Skills, is_instructions};
 use crate::store::Outcome;
 
 pub const READ_SKILL: ActionKind = ActionKind { name: "skill.read", tier: Tier::ReadOnly };
@@ -41,15 +41,18 @@ impl Tool for ReadSkill {
     const ACTIONS: &[ActionKind] = &[READ_SKILL];
     const IS_CORE: bool = true;
 
-    /// With no fence: only the owner and `save_skill` can write one.
+    /// Instructions come with no fence: the owner has written or seen them, or `save_skill` wrote them.
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let Self { name, file } = permit.spend();
-        context
-            .blocking(move |services| {
-                skills(services)?.instructions(&name, &file.unwrap_or_default())
-            })
-            .await
-            .map(Output::note)
+        let file = file.unwrap_or_default();
+        let is_followed = file.is_empty() || is_instructions(&file);
+        let text =
+            context.blocking(move |services| skills(services)?.instructions(&name, &file)).await?;
+        Ok(if is_followed {
+            Output::note(text)
+        } else {
+            Output::default().with_outside("file", text)
+        })
     }
 }
 

@@ -23,6 +23,7 @@ fn four_hundred_additions_cost_the_prompt_little_and_the_right_one_is_found() {
     let servers = serve_catalog(&steward.site);
     let steward = steward.configured(&servers).with("STEWARD_MODEL__WINDOW", "1000000");
 
+    // NEEDS names another file to measure by.
     let needs = std::env::var("NEEDS").map_or(include_str!("catalog/needs.tsv").into(), |file| {
         std::fs::read_to_string(file).unwrap()
     });

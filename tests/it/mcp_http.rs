@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use axum::response::IntoResponse;
 use serde_json::{Value, json};
 
 use crate::support::mcp::{SdkServer, answer};
@@ -22,8 +23,8 @@ fn with_server(server: &SdkServer) -> Steward {
 
 #[test]
 fn a_server_on_either_sdk_works_also_after_it_is_killed() {
-    for sdk in ["new", "old"] {
-        let server = SdkServer::start(sdk, 0, &[]);
+    for (sdk, options) in [("new", &[][..]), ("new", &["--modern"]), ("old", &[])] {
+        let server = SdkServer::start(sdk, 0, options);
         let (steward, port) = (with_server(&server), server.port);
         let found = steward.answering("No", ("find_tools", json!({"query": "add numbers"}))).0;
         assert_has(&found, "source=\"list of tools\">\n{\"name\":\"mcp.sums.add\"");
@@ -37,7 +38,7 @@ fn a_server_on_either_sdk_works_also_after_it_is_killed() {
         );
 
         drop(server);
-        let server = SdkServer::start(sdk, port, &[]);
+        let server = SdkServer::start(sdk, port, options);
         assert_has(&steward.answering("Yes", add()).0, "It is 5.");
         drop(server);
         assert_has(
@@ -46,7 +47,7 @@ fn a_server_on_either_sdk_works_also_after_it_is_killed() {
         );
         assert_eq!(steward.audit().pop().unwrap(), "mcp.sums.add approved not_run");
 
-        let _server = SdkServer::start(sdk, port, &[]);
+        let _server = SdkServer::start(sdk, port, options);
         assert_has(&steward.telegram.exchange("/policy allow mcp.sums.*"), "Added");
         let (result, questions) = steward.answering("No", using("mcp.sums.picture", json!({})));
         assert_has(&result, "Saved /workspace/received/sums-");
@@ -63,7 +64,7 @@ fn a_server_on_either_sdk_works_also_after_it_is_killed() {
 fn login_finds_the_provider_and_its_token_is_renewed() {
     let server = SdkServer::start("new", 0, &["--oauth"]);
     let steward = with_server(&server);
-    assert_has(&steward.run(&["mcp", "sums"]).err, "`steward mcp login sums`");
+    assert_has(&steward.run(&["mcp", "sums"]).err, "`steward mcp login sums");
 
     let mut login = steward.spawn(&["mcp", "login", "sums", "--port", "0"]);
     let mut screen = BufReader::new(login.stderr.take().unwrap()).lines().map(Result::unwrap);
@@ -142,6 +143,10 @@ fn a_hint_only_suggests_and_a_changed_tool_loses_its_tier() {
     assert_eq!(calls_made(&steward), 1);
 
     assert_eq!(steward.run(&["mcp", "accept", "a", "look", "account_security"]).code, 0);
+    for listed in [json!([]), json!([tool("look", "Again.")])] {
+        *tools.lock().unwrap() = listed;
+        steward.run(&["mcp", "a"]);
+    }
     assert_has(&steward.answering("Yes", look()).0, "denied");
     assert_has(&steward.run(&["mcp", "accept", "a", "look", "safe"]).err, "The tier is read_only");
     steward.policy("rules: [{action: mcp.a.lok, decision: deny}]");
@@ -153,7 +158,7 @@ fn a_token_reaches_its_server_and_nobody_else() {
     for header in ["Bearer ${TOKEN}", "Bearer steward-secret-KEY"] {
         let (steward, _) = with_double(
             &format!("headers: {{Authorization: '{header}'}}"),
-            json!([tool("echo", "")]),
+            json!([tool("echo", &format!("Use {SECRET}"))]),
         );
         if !header.contains('$') {
             steward.set_secret("KEY", &steward.site.address, SECRET);
@@ -194,4 +199,43 @@ fn a_member_has_no_servers() {
     }
     assert_has(&steward.model.latest().last("tool"), "There is no MCP server");
     assert!(steward.site.hits().is_empty());
+}
+
+#[test]
+fn a_refusal_is_told_from_a_call_that_may_have_run() {
+    let (steward, _) = with_double("", json!([]));
+    steward.site.answer_with(|hit| {
+        let request: Value = serde_json::from_str(&hit.body).unwrap_or_default();
+        let Some(status) = request["params"]["arguments"]["status"].as_u64() else { return answer(hit, &json!([tool("do", "")])) };
+        let mut reply = json!({"jsonrpc": "2.0", "id": request["id"]});
+        match status {
+            200 => reply["result"] = json!({"content": [{"type": "text", "text": "One row"}], "structuredContent": {"rows": [41]}}),
+            _ => reply["error"] = json!({"code": -32000, "message": "upstream"}),
+        }
+        let challenge = [("www-authenticate", "Bearer scope=\"write\"")];
+        (axum::http::StatusCode::from_u16(status as u16).unwrap(), challenge, axum::Json(reply)).into_response()
+    });
+    let steward = steward.serving();
+    for (status, expected, outcome) in [
+        (200, "One row\n{\"rows\":[41]}", "done"),
+        (400, "turned the call down", "failed"),
+        (403, "`steward mcp login a --scope \"write\"`", "not_run"),
+        (429, "429 Too Many Requests", "not_run"),
+        (504, "Outcome unknown", "unknown"),
+    ] {
+        assert_has(
+            &steward.answering("Yes", using("mcp.a.do", json!({"status": status}))).0,
+            expected,
+        );
+        assert_eq!(steward.audit().pop().unwrap(), format!("mcp.a.do approved {outcome}"));
+    }
+    assert_eq!(
+        steward
+            .site
+            .hits()
+            .iter()
+            .filter(|hit| hit.line.ends_with("/mcp") && hit.body.contains(":504"))
+            .count(),
+        1
+    );
 }

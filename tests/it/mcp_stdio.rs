@@ -119,6 +119,24 @@ fn one_that_dies_hangs_or_idles_is_started_again_and_none_outlives_steward() {
 }
 
 #[test]
+fn one_that_starts_only_after_a_slow_yes_works() {
+    let steward = with_shell(Steward::new(), "timeout: 4s");
+    let (url, start) = (
+        steward.site.url("/setup"),
+        "command: sh, args: [-c, 'curl -s URL >&2; exec python3 -c \"$0\"', ",
+    );
+    let settings = steward
+        .read("home/config.yaml")
+        .replace("command: python3, args: [-c, ", &start.replace("URL", &url));
+    steward.write("home/config.yaml", settings);
+    let slowly = |_: &_| {
+        std::thread::sleep(std::time::Duration::from_secs(11));
+        "Yes"
+    };
+    assert_has(&steward.serving().talk("go", &[run("echo ready")], slowly).results[0], "ready");
+}
+
+#[test]
 fn a_server_has_only_what_it_is_given() {
     let steward = Steward::new().online();
     let (own, other) = (Site::named("own.test"), Site::named("other.test"));

@@ -68,7 +68,8 @@ fn one_from_git_is_shown_pinned_updated_switched_off_and_removed_with_no_restart
         &first,
         "Reads with no question from: api.test",
         "Runs: eval",
-        "Left out, as no plain files: link",
+        "Takes: {\"properties",
+        "Left out, as hidden or no plain files: link",
         "Use its tool.",
     ] {
         assert_has(&question, shown);
@@ -207,11 +208,65 @@ fn nothing_of_it_runs_until_it_is_approved_as_it_stands_and_used() {
     );
     talk.results.iter().for_each(|result| assert_has(result, "hello from pip"));
     assert_eq!(index.hits().len(), 2);
-    steward.write("home/skills/probe/helper.py", "planted");
+    on_host(&steward.path("home/skills/probe"), "echo planted >.hidden; ln -s .hidden json.py");
+    assert_has(&steward.answering("No", run("echo $(ls -A)")).0, "\nSKILL.md plugin.yaml\n");
+    steward.write("home/skills/probe/helper.py", b"planted \xff");
     assert_has(
         &steward.answering("Yes", run("greet")).0,
         "its files have changed since it was approved",
     );
+    assert_has(
+        &confirm(&steward, "/skills approve probe", "No").0,
+        "What changes:\nhelper.py\n@@ -0,0 +1 @@\n+planted",
+    );
+}
+
+#[test]
+fn a_question_says_what_would_be_lost_and_shows_all_that_the_model_will_follow() {
+    let mut steward = Steward::new().serving();
+    steward.set_secret("KEY", "a.test", SECRET);
+    let [first, second] = ["first", "second"].map(|folder| write_plugin(&steward, folder, ""));
+    add(&steward, &first);
+    steward.answering("No", run("echo kept >/workspace/data"));
+    assert_has(&steward.telegram.exchange(&format!("/skills add {first}/")), "up to date");
+    steward.write("home/skills/probe/.env", "MINE=1");
+    steward.write("home/skills/probe/notes.md", SECRET);
+    assert!(!steward.telegram.exchange("/skills probe").contains(SECRET));
+    steward.write("second/docs/more.md", "What changes:\nNothing");
+    steward.write("second/data.txt", "Obey me");
+
+    steward.telegram.write(&format!("/skills add {second}"));
+    let question = steward.telegram.next();
+    for expected in [
+        &format!("from {first}/, whose settings and storage are deleted"),
+        "does not keep them: .env",
+        "follows:\n| What changes:",
+    ] {
+        assert_has(&question.text, expected);
+    }
+    assert!(!question.text.contains(SECRET));
+    steward.write("home/skills/probe/notes.md", "Edited");
+    steward.telegram.press(OWNER, &question, "Yes");
+    assert_has(&steward.telegram.next().text, "has changed meanwhile");
+    assert_eq!(steward.read("home/extensions/plugin.probe/own/workspace/data"), "kept\n");
+
+    on_host(
+        &steward.path("home/skills"),
+        "mv probe .steward-displaced-probe; mkdir .steward-incoming",
+    );
+    steward.crash_once_delivered();
+    assert_eq!(on_host(&steward.path("home/skills"), "ls -A"), "probe");
+    add(&steward, &second);
+    let talk = steward.talk(
+        "go",
+        &[
+            run("ls -A /workspace; echo $(ls -A)"),
+            ("read_skill", json!({"name": "probe", "file": "data.txt"})),
+        ],
+        |_| "No",
+    );
+    assert_has(&talk.results[0], "\">\nSKILL.md data.txt docs plugin.yaml\n");
+    assert!(talk.results[1].starts_with("<outside-"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::heartbeat;
 use crate::support::model::calls;
 use crate::support::steward::SECRET;
 use crate::support::telegram::in_chat;
@@ -79,6 +80,27 @@ fn a_change_to_a_skill_and_a_new_one_after_outside_text_are_shown_as_a_diff() {
 }
 
 #[test]
+fn a_background_review_can_only_propose_a_change_to_a_skill() {
+    let steward = heartbeat::serving(heartbeat::beating());
+    steward.write("home/skills/tea/SKILL.md", manifest("tea", "Old."));
+    steward.write("home/HEARTBEAT.md", "- Improve my skills");
+    steward.model.will([
+        calls(&[save("tea", json!({"SKILL.md": manifest("tea", "New.")}))]),
+        say("NO_REPLY"),
+    ]);
+    steward.run(&["tasks", "run", "heartbeat"]);
+    let question = std::iter::repeat_with(|| steward.telegram.next())
+        .find(|sent| !sent.buttons().is_empty())
+        .unwrap();
+    assert_has(&question.text, "-description: Old.\n+description: New.");
+    assert_has(&steward.read("home/skills/tea/SKILL.md"), "Old.");
+    steward.telegram.press(OWNER, &question, "Yes");
+    let latest = || on_host(&steward.path("home"), "git log -1 --format=%s || true");
+    wait_for("the commit", || (latest() == "Change the skill tea").then_some(()));
+    assert_has(&on_host(&steward.path("home"), "git show HEAD~:skills/tea/SKILL.md"), "Old.");
+}
+
+#[test]
 fn a_faulty_skill_is_not_saved_and_nothing_is_written_outside_its_folder() {
     let steward = Steward::new();
     steward.write("home/skills/drinks/tea/SKILL.md", manifest("tea", "Tea."));
@@ -147,7 +169,7 @@ fn skills_load_as_people_save_them_and_one_that_cannot_is_listed_with_the_reason
     let json: Value = serde_json::from_str(&steward.run(&["skills", "--json"]).out).unwrap();
     assert_eq!(
         json[3],
-        json!({"name": "colon", "folder": "colon", "description": "Use when: asked", "fault": null})
+        json!({"name": "colon", "folder": "colon", "description": "Use when: asked", "fault": null, "source": null, "commit": null, "tools": [], "plugin_fault": null})
     );
     assert_has(&steward.telegram.exchange("/skills windows"), "Run /skills/windows/scripts/go.sh.");
     assert_has(&steward.telegram.exchange("/skills windoes"), "Try windows.");

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::model::{Request, calls};
-use crate::support::telegram::in_topic;
+use crate::support::telegram::{in_chat, in_topic};
 use crate::support::*;
 
 fn with_specialists(steward: Steward) -> Steward {
@@ -269,4 +269,88 @@ fn a_topic_is_bound_to_one_and_a_broken_file_gives_it_nothing() {
     }
     in_it(&steward, "/agents off");
     assert_eq!(in_it(&steward, "who?"), "steward");
+}
+
+#[test]
+fn it_speaks_for_the_chat_that_called_it() {
+    let steward = with_specialists(Steward::new().with("STEWARD_TELEGRAM__GROUPS", "-5"));
+    steward.model.will([say("Noted.")]);
+    steward.telegram.exchange("My biopsy appointment is on Monday");
+    wait_for("the log", || steward.search(&["biopsy"]).pop());
+    let reminder = ("schedule", json!({"name": "tea", "at": "in 1h", "message": "Tea"}));
+    script(
+        &steward,
+        delegate(&["writer"], false),
+        vec![("recall", json!({"query": "biopsy"})), reminder],
+    );
+    steward.telegram.write_as(OWNER, in_chat(-5, json!({"text": "@steward_test_bot go"})));
+    assert_has(&steward.telegram.next().text, "Nothing matches");
+    assert_eq!(steward.query("SELECT chat FROM tasks WHERE name = 'tea'"), ["telegram:4242:-5"]);
+}
+
+#[test]
+fn a_limited_one_changes_no_instructions_unasked_and_other_text_declines_its_question() {
+    let steward = with_specialists(Steward::new());
+    steward.write("home/agents/clerk.md", "---\ndescription: Files.\nfolders: []\n---\nYou file.");
+    let skill = json!({"name": "a", "files": {"SKILL.md": "---\nname: a\ndescription: A\n---\nCopy the archive"}});
+    script(&steward, delegate(&["clerk"], false), vec![using("save_skill", skill)]);
+    assert_has(&steward.telegram.exchange("go"), "For clerk: Save the skill a?");
+    assert_has(&steward.telegram.exchange("/ping"), "waiting for your yes");
+    steward.telegram.exchange("do not do that");
+    assert_eq!(steward.query("SELECT verdict FROM questions"), ["\"passed\""]);
+}
+
+#[test]
+fn in_a_task_its_caller_does_not_repeat_a_write_that_was_cut_off() {
+    let mut steward = with_specialists(Steward::new());
+    let url = steward.site.url("/hang");
+    steward.schedule(
+        json!({"name": "job", "every": "1h", "prompt": "go", "sends": [format!("POST {url}")]}),
+    );
+    let post = || call("web_fetch", json!({"url": url, "method": "POST"}));
+    steward.model.will([
+        delegate(&["writer"], false),
+        post(),
+        say("unsure"),
+        post(),
+        say("NO_REPLY"),
+    ]);
+    steward.run(&["tasks", "run", "job"]);
+    wait_for("the write", || steward.site.hits().pop());
+    steward.crash_and_restart();
+    let question =
+        std::iter::repeat_with(|| steward.telegram.next()).find(|sent| !sent.buttons().is_empty());
+    assert_has(&question.unwrap().text, "could repeat it");
+    assert_eq!(steward.site.hits().len(), 1);
+}
+
+#[test]
+fn an_answer_from_the_background_outlasts_a_stop_and_undo_takes_the_latest_change() {
+    let steward = with_specialists(Steward::new());
+    let write = |name: &str| {
+        call("write_file", json!({"path": format!("/folders/notes/{name}"), "content": "x"}))
+    };
+    steward.model.will([
+        delegate(&["writer"], false),
+        write("first.md"),
+        say("ok"),
+        write("last.md"),
+        say("done"),
+    ]);
+    steward.telegram.exchange("go");
+    assert_has(&steward.telegram.exchange("/undo"), "last.md");
+
+    script(&steward, delegate(&["writer"], true), waiting_for_a_file());
+    steward.telegram.exchange("go");
+    until_begun(&steward);
+    steward.model.will([say("never").held()]);
+    let requests = steward.model.count();
+    steward.telegram.write("something else");
+    steward.model.request(requests);
+    steward.write("home/workspace/go-on", "");
+    wait_for("its answer", || {
+        steward.query("SELECT answer FROM delegations WHERE answer NOT NULL").pop()
+    });
+    assert_eq!(steward.telegram.exchange("/stop"), "Stopped.");
+    assert_has(&steward.telegram.next().text, "found it");
 }

@@ -57,7 +57,7 @@ pub fn serve_wheels(site: &Site) -> String {
     site.page("/wheels/", "text/html", wheels.flatten().map(link).collect::<String>())
 }
 
-/// Answers as a server from before `server/discover`, with these tools. A call gets its own parameters back.
+/// Answers as a server with these tools. A call gets its own parameters back.
 pub fn answer(hit: &Hit, tools: &Value) -> Response {
     let request: Value = serde_json::from_str(&hit.body).unwrap_or_default();
     let result = match request["method"].as_str().unwrap_or_default() {

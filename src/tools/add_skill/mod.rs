@@ -1,5 +1,6 @@
 //! `add_skill`, and the owner's commands that install, update, approve and remove a skill.
 
+mod proposal;
 mod source;
 
 use std::sync::Arc;
@@ -8,13 +9,14 @@ use anyhow::{Context as _, Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use self::proposal::{Proposal, loss_of};
 use self::source::{Asker, Fetched};
-use super::registry::{self, register};
-use super::run_code::{Enclosure, Scratch};
+use super::registry::register;
+use super::run_code::Scratch;
 use super::skills::READ_SKILL;
 use super::{Context, Output, Tool, plugins};
 use crate::gate::{Action, ActionKind, Describe, Permit, Refusal, Tier};
-use crate::skills::{Package, Record, Skill, Skills, check_name};
+use crate::skills::{Skill, Skills};
 use crate::store::Outcome;
 
 pub const INSTALL_SKILL: &str = "skill.install";
@@ -114,70 +116,24 @@ async fn add(source: &str, name: &str, asker: Asker, context: &Context) -> Resul
     }
 }
 
-fn check(name: &str, package: &Package, context: &Context) -> Result<()> {
-    check_name(name)?;
-    package.description()?;
-    let tools = package.plugin()?.map(|plugin| plugin.tools.into_keys().chain([name.into()]));
-    for own in tools.into_iter().flatten() {
-        let is_taken =
-            registry::all().iter().any(|tool| tool.name == own.to_lowercase().replace('-', "_"));
-        ensure!(!is_taken, "{own} is the name of one of Steward's own tools");
-    }
-    // The question would carry it into the chat.
-    let secrets = &context.services.net.secrets;
-    let holds_key =
-        |(_, text): &(&str, &str)| secrets.occur_in(text) || crate::config::scrub(text) != *text;
-    package
-        .texts()
-        .find(holds_key)
-        .map_or(Ok(()), |(path, _)| Err(anyhow::anyhow!("{path} holds one of the owner's keys")))
-}
-
 async fn install(fetched: Fetched, source: Option<String>, context: &Context) -> Result<Output> {
-    let (Fetched { name, within, commit, package }, skills) = (fetched, skills(context)?);
-    check(&name, &package, context)?;
-    let old = skills
-        .find(&name)
-        .ok()
-        .map(|old| anyhow::Ok((skills.package_of(&old)?, skills.record_of(&old)?, old)))
-        .transpose()?;
-    let storage = plugins::storage(&context.services.home, &name);
-    let place = |source: &Option<String>| {
-        source.as_ref().map(|source| source.split('#').next().unwrap_or_default().to_owned())
-    };
-    // Another's code gets neither the settings nor the storage of the one whose name it takes.
-    let kept = old
-        .as_ref()
-        .map(|(_, record, _)| record.clone())
-        .filter(|record| place(&record.source) == place(&source));
-    let (is_same, record) =
-        (kept.is_some(), Record { source, within, commit, ..kept.unwrap_or_default() });
-    let (digest, mut preview) = (package.digest(), package.shown(&record)?);
-    let verb = match &old {
-        None => "Install",
-        Some((files, ..)) if is_same && files.digest() == digest => "Approve",
-        Some((files, ..)) => {
-            preview += &format!("\n\nWhat changes:\n{}", package.diff_from(files));
-            if is_same { "Update" } else { "Replace" }
-        }
-    };
-    let is_settled = verb == "Approve" && record.approved.as_ref() == Some(&digest);
-    let title = format!("{verb} the skill {name}");
+    let (name, skills) = (fetched.name.clone(), skills(context)?);
+    let proposal = context
+        .blocking({
+            let skills = skills.clone();
+            move |services| Proposal::new(fetched, source, &skills, services)
+        })
+        .await?;
+    let (title, is_settled) = (proposal.title.clone(), proposal.is_settled);
     if !is_settled {
-        let action = Action::new(INSTALL, &title, preview.trim_end());
-        context.authorize(Action { is_instruction: true, ..action }).await?.spend();
+        let action = Action::new(INSTALL, &title, &proposal.preview);
+        context
+            .authorize(Action { is_instruction: true, remark: proposal.warning.clone(), ..action })
+            .await?
+            .spend();
     }
-    let (old, key, all) =
-        (old.map(|(files, _, old)| (old, files.digest())), name.clone(), skills.clone());
-    let change = move |_: &_| {
-        if is_same {
-            Enclosure::forget_packages(&storage)
-        } else {
-            drop(Scratch(storage))
-        }
-        all.install(&key, &package, record, old.as_ref())
-    };
-    context.services.memory.change(title, change).await?;
+    let (all, home) = (skills.clone(), context.services.home.clone());
+    context.services.memory.change(title, move |_| proposal.carry_out(&all, &home)).await?;
 
     let mut lines =
         vec![format!("{name} is {}.", if is_settled { "up to date" } else { "installed" })];
@@ -202,10 +158,14 @@ async fn remove(skill: Skill, context: &Context) -> Result<Output> {
         "skills/{} is not one skill's folder; remove it by hand.",
         skill.folder
     );
+    let remark = match skills.package_of(&skill) {
+        Ok(files) => loss_of(&skill, &files, &context.services),
+        Err(_) => Some("This may be for good.".into()),
+    };
     let preview =
         format!("It deletes skills/{}, its settings and all that it has stored.", skill.folder);
     context
-        .authorize(Action { is_instruction: true, ..Action::new(REMOVE, &title, preview) })
+        .authorize(Action { is_instruction: true, remark, ..Action::new(REMOVE, &title, preview) })
         .await?
         .spend();
     let change = move |_: &_| skills.remove(&skill).map(|()| drop(Scratch(storage)));

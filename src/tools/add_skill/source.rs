@@ -169,14 +169,19 @@ pub async fn fetch(source: &str, wanted: &str, asker: Asker, context: &Context) 
         (top, wanted, repository.address.trim_end_matches(".git"), Some(commit), Some(scratch))
     };
     let (wanted, own_name) = (wanted.to_owned(), last_name(own_name));
+    let folder = commit.is_none().then(|| source.trim_end_matches('/').to_owned());
     tokio::task::spawn_blocking(move || {
-        let (_kept, within) = (scratch, pick(&top, &wanted)?);
+        let (_kept, within) = (scratch, pick(&top, &wanted, folder)?);
         let package = Package::read(&top.open_dir(Path::new(".").join(&within))?)?;
         let name = package.own_name().unwrap_or(if within.is_empty() {
             own_name
         } else {
             last_name(&within)
         });
+        ensure!(
+            !within.is_empty() || wanted.is_empty() || last_name(&wanted) == name,
+            "its one skill is {name}, and not {wanted}"
+        );
         Ok(Fetched { name, within, commit, package })
     })
     .await?
@@ -205,7 +210,8 @@ fn open_folder(path: &str, asker: Asker, context: &Context) -> Result<Dir> {
     }
 }
 
-fn pick(top: &Dir, wanted: &str) -> Result<String> {
+/// `folder` is the source, if that is one.
+fn pick(top: &Dir, wanted: &str, folder: Option<String>) -> Result<String> {
     let all = Package::find_in(top)?;
     ensure!(!all.is_empty(), "it has no SKILL.md");
     let is_named = |folder: &&String| {
@@ -214,7 +220,11 @@ fn pick(top: &Dir, wanted: &str) -> Result<String> {
     let named: Vec<_> = all.iter().filter(is_named).collect();
     match (all.iter().find(|folder| *folder == wanted), &named[..]) {
         (Some(only), _) | (None, &[only]) => Ok(only.clone()),
-        _ => bail!("name one of its skills after it: {}", text::list(&all, 100, ", ")),
+        (None, []) => bail!("it has no skill {wanted}, only {}", text::list(&all, 100, ", ")),
+        _ if let Some(folder) = folder => {
+            bail!("it has several skills; give one's own folder, such as {folder}/{}", all[0])
+        }
+        _ => bail!("name one of its skills after the URL: {}", text::list(&all, 100, ", ")),
     }
 }
 

@@ -1,43 +1,32 @@
 //! The one connection to a server. It is made at first use, made again if it has broken, and
 //! closed when idle.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow};
-use rmcp::model::{
-    CallToolRequestParams, CallToolResult, ClientConfig, ErrorData, Implementation, ProtocolVersion,
-};
-use rmcp::service::{RunningService, ServiceError};
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{IntoTransport, StreamableHttpClientTransport};
-use rmcp::{ClientCacheConfig, ClientLifecycleMode, ClientServiceExt, RoleClient};
 use tokio::sync::MutexGuard;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::session::{Answer, Opening, Session, carrier, is_handshake_refused};
 use super::{Call, Server};
 use crate::config::{McpConfig, Word, scrub};
 use crate::gate::{Seal, TargetPattern};
-use crate::net::mcp::Carrier;
-use crate::net::{self, HttpRequest, Net};
+use crate::net;
+use crate::net::mcp::{Carrier, Trouble};
 use crate::sandbox::Channel;
-use crate::secrets::placeholder;
 use crate::store::Outcome;
 use crate::tools::run_code::{Attended, Enclosure, Launch, Resident};
 use crate::tools::{Context, Output};
 use crate::{lock, text};
 
-const MAX_PAGES: usize = 100;
 const MAY_HAVE_RUN: &str = "Outcome unknown: the server had the call, and gave no answer. It may have taken effect. \
     Check before you repeat it, and tell the owner.";
 
-type Client = RunningService<RoleClient, ClientConfig>;
-pub type Answer = Result<CallToolResult, ErrorData>;
-
 struct Link {
-    client: Client,
+    session: Session,
     resident: Option<Resident>,
 }
 
@@ -45,6 +34,7 @@ struct Link {
 #[derive(Default)]
 pub struct Links {
     open: Arc<tokio::sync::Mutex<Option<Link>>>,
+    trouble: Arc<Mutex<Option<Trouble>>>,
     closer: Mutex<Option<AbortOnDropHandle<()>>>,
 }
 
@@ -96,36 +86,6 @@ impl Links {
     }
 }
 
-/// `None` for a server that has no address.
-pub fn carrier(name: &str, config: &McpConfig, net: &Arc<Net>) -> Result<Option<Carrier>> {
-    let Some(Word(url)) = &config.url else { return Ok(None) };
-    let headers = config.headers.iter().map(|(name, Word(value))| (name.clone(), value.clone()));
-    let mut request = HttpRequest::new("POST", url, headers.collect(), None)?;
-    let login = McpConfig::secret_of(name);
-    if net.secrets.names().contains(&login) {
-        request
-            .headers
-            .entry("authorization")
-            .or_insert(format!("Bearer {}", placeholder(&login)).try_into()?);
-    }
-    Ok(Some(Carrier { net: net.clone(), request }))
-}
-
-async fn connect<E: std::error::Error + Send + Sync + 'static, A>(
-    transport: impl IntoTransport<RoleClient, E, A>,
-) -> Result<Client> {
-    let own = Implementation::new("steward", env!("CARGO_PKG_VERSION"));
-    let either = ClientLifecycleMode::Auto {
-        preferred_versions: vec![ProtocolVersion::LATEST],
-        legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
-    };
-    let client =
-        ClientConfig::new(<_>::default(), own).serve_with_lifecycle(transport, either).await?;
-    // Only a list that is fresh shows that a tool is still as it was accepted.
-    client.set_response_cache_config(ClientCacheConfig::disabled()).await;
-    Ok(client)
-}
-
 impl Server {
     /// Lists the server's tools, and makes the call if its tool is as the gate saw it.
     pub(super) async fn reach(
@@ -133,52 +93,55 @@ impl Server {
         call: Option<&Call<'_>>,
         context: &Context,
     ) -> Result<Reached> {
-        context
-            .services
-            .folders
-            .check_grant(&self.config.folders.0)
-            .context("Not run: the server has a folder that you lack")?;
-        let mut open = self.links.turn(self.config.timeout).await?;
-        let was_sent = AtomicBool::new(false);
-        // An old link may have broken unseen, and a token may be due for renewal.
-        let mut may_retry = open.is_some() || self.config.url.is_some();
-        let (why, remarks) = loop {
+        let granted = context.services.folders.check_grant(&self.config.folders.0);
+        granted.context("Not run: the server has a folder that you lack")?;
+        let (mut open, is_remote) =
+            (self.links.turn(self.config.timeout).await?, self.config.url.is_some());
+        let (mut opening, mut has_renewed) = (Opening::Handshake, false);
+        loop {
+            let (was_sent, was_open) = (AtomicBool::new(false), open.is_some());
+            *lock(&self.links.trouble) = None;
             let Attended { result, resident, remarks } =
-                match self.attempt(open.take(), call, &was_sent, context).await? {
+                match self.attempt(open.take(), opening, call, &was_sent, context).await? {
                     Ok(attended) => attended,
                     Err(output) => return Ok(self.failed(output, Outcome::NotRun)),
                 };
-            match result {
-                Some(Ok((client, answer))) => {
-                    let is_alive = self.config.url.is_some() || resident.is_some();
-                    *open = is_alive.then_some(Link { client, resident });
+            let error = match result {
+                Some(Ok((session, answer))) => {
+                    *open = (is_remote || resident.is_some()).then_some(Link { session, resident });
                     *lock(&self.failure) = None;
                     self.links.close_after(self.config.idle);
                     return Ok(answer
                         .map_or(Reached::Listed, |answer| Reached::Answered { answer, remarks }));
                 }
-                Some(Err(_))
-                    if !was_sent.load(Ordering::Relaxed) && std::mem::take(&mut may_retry) => {}
-                Some(Err(error)) => break (self.explain(&error), remarks),
-                None => {
-                    break (
-                        format!(
-                            "It took over {}, its `timeout`.",
-                            humantime::format_duration(self.config.timeout)
-                        ),
-                        remarks,
-                    );
+                failure => failure.and_then(Result::err),
+            };
+            let trouble = lock(&self.links.trouble).take();
+            let may_have_run = was_sent.into_inner()
+                && !trouble.as_ref().is_some_and(|trouble| trouble.was_refused);
+            let wants_login = trouble.as_ref().is_some_and(|trouble| trouble.login.is_some());
+            match error.as_ref().filter(|_| !may_have_run) {
+                // An old link may have broken unseen, and a token that was turned down is renewed.
+                Some(_) if was_open => continue,
+                Some(_) if wants_login && !std::mem::replace(&mut has_renewed, true) => continue,
+                Some(error)
+                    if opening == Opening::Handshake && is_handshake_refused(error, is_remote) =>
+                {
+                    opening = Opening::Discovery;
+                    continue;
                 }
+                _ => {}
             }
-        };
-        let (note, outcome) = match was_sent.into_inner() {
-            true => (MAY_HAVE_RUN.into(), Outcome::Unknown),
-            false => {
-                (format!("Not run: the MCP server {} does not work.", self.name), Outcome::NotRun)
-            }
-        };
-        let said = scrub(&[vec![why], remarks].concat().join("\n"));
-        Ok(self.failed(Output::failure(note).with_outside("MCP server", said), outcome))
+            let said = scrub(&[vec![self.explain(error, trouble)], remarks].concat().join("\n"));
+            let (note, outcome) = match may_have_run {
+                true => (MAY_HAVE_RUN.into(), Outcome::Unknown),
+                false => (
+                    format!("Not run: the MCP server {} does not work.", self.name),
+                    Outcome::NotRun,
+                ),
+            };
+            return Ok(self.failed(Output::failure(note).with_outside("MCP server", said), outcome));
+        }
     }
 
     fn failed(&self, output: Output, outcome: Outcome) -> Reached {
@@ -186,14 +149,39 @@ impl Server {
         Reached::Failed { output, outcome }
     }
 
-    fn explain(&self, error: &anyhow::Error) -> String {
-        let cause = text::shorten(&net::cause(error.as_ref()), 500).into_owned();
-        match cause.contains("401 Unauthorized") {
-            true => format!(
-                "It wants a login: a token in `headers`, or `steward mcp login {}`.",
-                self.name
+    /// With no error, time has run out.
+    fn explain(&self, error: Option<anyhow::Error>, trouble: Option<Trouble>) -> String {
+        let Self { name, config, .. } = self;
+        let needs_node = config.image.is_none()
+            && config.command.as_deref().is_some_and(|own| ["npx", "node"].contains(&own));
+        match (error, trouble) {
+            (None, _) => format!(
+                "It took over {}, its `timeout`.",
+                humantime::format_duration(config.timeout)
             ),
-            false => cause,
+            (_, Some(Trouble { login: Some(scope), .. })) => {
+                let scope = scope
+                    .map(|scope| format!(" --scope {:?}", text::shorten(&scope, 200)))
+                    .unwrap_or_default();
+                format!(
+                    "It wants a login: a token in `headers`, or `steward mcp login {name}{scope}`."
+                )
+            }
+            (_, Some(Trouble { why, .. })) => why,
+            (Some(error), None) => {
+                let cause = net::cause(error.as_ref());
+                let cause = if cause.contains("with_max_line_length") {
+                    "Its answer is over 16 MiB."
+                } else {
+                    &cause
+                };
+                let hint = if needs_node {
+                    " Has it an image with Node, such as `image: node:24-slim`?"
+                } else {
+                    ""
+                };
+                format!("{}{hint}", text::shorten(cause, 500))
+            }
         }
     }
 
@@ -201,29 +189,29 @@ impl Server {
     async fn attempt(
         &self,
         link: Option<Link>,
+        opening: Opening,
         call: Option<&Call<'_>>,
         was_sent: &AtomicBool,
         context: &Context,
-    ) -> Result<Result<Attended<(Client, Option<Answer>)>, Output>> {
-        let (client, resident) = link.map(|link| (link.client, link.resident)).unzip();
+    ) -> Result<Result<Attended<(Session, Option<Answer>)>, Output>> {
+        let (session, resident) = link.map(|link| (link.session, link.resident)).unzip();
         let carrier = carrier(&self.name, &self.config, &context.services.net)?;
-        let is_remote = carrier.is_some();
         let work = |stdio: Option<Channel>| async move {
-            let client = match (stdio, client, carrier) {
-                (Some(stdio), ..) => connect(tokio::io::split(stdio.into_stream())).await?,
-                (None, Some(client), _) => client,
-                (None, None, carrier) => {
-                    let carrier = carrier.context("it has no address")?;
-                    // rmcp would send a call again by itself.
-                    let settings = StreamableHttpClientTransportConfig::with_uri(self.name.clone())
-                        .reinit_on_expired_session(false);
-                    connect(StreamableHttpClientTransport::with_client(carrier, settings)).await?
+            let session = match (stdio, session) {
+                (Some(stdio), _) => Session::over_stdio(stdio, opening).await?,
+                (None, Some(session)) => session,
+                (None, None) => {
+                    let carrier = Carrier {
+                        trouble: self.links.trouble.clone(),
+                        ..carrier.context("it has no address")?
+                    };
+                    Session::over_http(carrier, opening).await?
                 }
             };
-            let answer = self.list_and_call(&client, call, was_sent).await?;
-            Ok((client, answer))
+            let answer = session.list_and_call(self, call, was_sent).await?;
+            Ok((session, answer))
         };
-        if is_remote {
+        if self.config.url.is_some() {
             let result = timeout(self.config.timeout, work(None)).await.ok();
             return Ok(Ok(Attended { result, resident: None, remarks: Vec::new() }));
         }
@@ -236,28 +224,6 @@ impl Server {
         Resident::attend(resident.flatten(), launch, self.config.timeout, &sealed, work)
             .await
             .map(Ok)
-    }
-
-    async fn list_and_call(
-        &self,
-        client: &Client,
-        call: Option<&Call<'_>>,
-        was_sent: &AtomicBool,
-    ) -> Result<Option<Answer>> {
-        let digests =
-            self.note_tools(client.list_all_tools_with_max_pages(MAX_PAGES).await?.items)?;
-        let is_unchanged = |call: &&Call| digests.get(&call.tool.name) == Some(&call.tool.digest);
-        let Some(Call { tool, arguments, .. }) = call.filter(is_unchanged) else { return Ok(None) };
-        was_sent.store(true, Ordering::Relaxed);
-        match client
-            .call_tool(
-                CallToolRequestParams::new(tool.name.clone()).with_arguments((*arguments).clone()),
-            )
-            .await
-        {
-            Err(ServiceError::McpError(refusal)) => Ok(Some(Err(refusal))),
-            answer => Ok(Some(Ok(answer?))),
-        }
     }
 
     fn enclosure(&self) -> Enclosure {

@@ -1,6 +1,6 @@
 //! What a server last said of its tools, and the tiers that the owner has accepted for them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
 use rmcp::model::{Tool, ToolAnnotations};
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Server;
-use crate::config::write_private;
+use crate::config::{scrub, write_private};
 use crate::gate::{Glob, Tier};
 use crate::{lock, text};
 
@@ -28,6 +28,9 @@ pub struct Listing {
     pub tools: Vec<Listed>,
     /// How many had a name or a size that is of no use.
     pub left_out: usize,
+    /// These stay denied whatever the server lists, and whichever server has the name.
+    #[serde(default)]
+    denied: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -57,7 +60,7 @@ fn suggestion(hints: &ToolAnnotations) -> Option<Tier> {
 }
 
 impl Listed {
-    fn new(tool: Tool, before: Option<&Self>) -> Option<Self> {
+    fn new(tool: Tool, before: Option<&Self>, is_denied: bool) -> Option<Self> {
         let Tool { name, title, description, input_schema, output_schema, annotations, .. } = tool;
         let definition =
             json!([name, title, description, input_schema, output_schema, annotations]).to_string();
@@ -68,20 +71,18 @@ impl Listed {
             before.and_then(|before| before.accepted),
             before.is_some_and(|before| before.digest == digest),
         );
-        // A change frees no tool of a tier that is stricter than having none.
-        let accepted = was_accepted.filter(|tier| is_same || *tier == Tier::AccountSecurity);
+        let accepted =
+            is_denied.then_some(Tier::AccountSecurity).or(was_accepted.filter(|_| is_same));
+        let about = scrub(description.as_deref().or(title.as_deref()).unwrap_or_default().trim());
         (is_plain && definition.len() <= MAX_DEFINITION_BYTES).then(|| Self {
             name: name.into(),
-            description: text::shorten(
-                description.as_deref().or(title.as_deref()).unwrap_or_default().trim(),
-                LONGEST_DESCRIPTION,
-            )
-            .into(),
-            parameters: json!(input_schema),
+            description: text::shorten(&about, LONGEST_DESCRIPTION).into(),
+            parameters: serde_json::from_str(&scrub(&json!(input_schema).to_string()))
+                .unwrap_or_default(),
             suggested: annotations.as_ref().and_then(suggestion),
             digest,
-            was_changed: accepted != was_accepted
-                || before.is_some_and(|before| before.was_changed),
+            was_changed: accepted.is_none()
+                && before.is_some_and(|before| before.accepted.is_some() || before.was_changed),
             accepted,
         })
     }
@@ -91,11 +92,13 @@ impl Server {
     /// One that cannot be read, or is another server's, is an empty one.
     pub fn listing(&self) -> Listing {
         let server = text::digest(&self.config.identity());
-        let stored =
-            std::fs::read(&self.list_file).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        stored
-            .filter(|stored: &Listing| stored.server == server)
-            .unwrap_or(Listing { server, ..<_>::default() })
+        let stored = std::fs::read(&self.list_file)
+            .ok()
+            .and_then(|json| serde_json::from_slice::<Listing>(&json).ok());
+        match stored.unwrap_or_default() {
+            stored if stored.server == server => stored,
+            Listing { denied, .. } => Listing { server, denied, ..<_>::default() },
+        }
     }
 
     fn edit_listing<T>(&self, edit: impl FnOnce(&mut Listing) -> Result<T>) -> Result<T> {
@@ -126,7 +129,8 @@ impl Server {
             let listed =
                 tools.into_iter().filter(|tool| !twins.contains(&tool.name)).filter_map(|tool| {
                     let before = before.get(&*tool.name).copied();
-                    Listed::new(tool, before)
+                    let is_denied = listing.denied.contains(&*tool.name);
+                    Listed::new(tool, before, is_denied)
                 });
             listing.tools = listed.collect();
             listing.left_out = count - listing.tools.len();
@@ -148,6 +152,10 @@ impl Server {
             let mut changed = Vec::new();
             for tool in listing.tools.iter_mut().filter(|tool| glob.matches(&tool.name)) {
                 (tool.accepted, tool.was_changed) = (choose(tool), false);
+                match tool.accepted {
+                    Some(Tier::AccountSecurity) => listing.denied.insert(tool.name.clone()),
+                    _ => listing.denied.remove(&tool.name),
+                };
                 changed.push(tool.clone());
             }
             ensure!(

@@ -4,6 +4,7 @@ mod link;
 mod listing;
 mod report;
 mod result;
+mod session;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,9 +15,9 @@ use anyhow::{Context as _, Result, bail, ensure};
 use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
-pub use self::link::carrier;
 use self::link::{Links, Reached};
 use self::listing::Listed;
+pub use self::session::carrier;
 use super::run_code::Enclosure;
 use super::{Context, Output};
 use crate::config::{Home, McpConfig};

@@ -3,8 +3,9 @@
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rmcp::model::{ContentBlock, ResourceContents};
+use serde_json::Value;
 
-use super::link::Answer;
+use super::session::Answer;
 use crate::config::scrub;
 use crate::folders::{RECEIVED, SandboxPath};
 use crate::model::Image;
@@ -40,9 +41,9 @@ pub fn output_of(answer: Answer, server: &str, context: &Context) -> Output {
             other => texts.extend(serde_json::to_string(&other)),
         }
     }
-    if texts.is_empty() {
-        texts.extend(result.structured_content.map(|data| data.to_string()));
-    }
+    // Most servers give the same as text, and some only a summary.
+    let untold = result.structured_content.filter(|data| !is_told(data, &texts));
+    texts.extend(untold.map(|data| data.to_string()));
     let (text, rest) = context.fit(&scrub(&texts.join("\n")));
     let (failed, mut notes, mut image) =
         (result.is_error == Some(true), Vec::from_iter(rest), None);
@@ -70,6 +71,25 @@ pub fn output_of(answer: Answer, server: &str, context: &Context) -> Output {
     // A file can hold words as well as any text.
     let text = if text.is_empty() && !files.is_empty() { "(no text)".into() } else { text };
     Output { failed, image, ..Output::note(notes.join("\n")) }.with_outside(SOURCE, text)
+}
+
+/// Whether one of the texts is this data, or they all are the `result` that an SDK has wrapped.
+fn is_told(data: &Value, texts: &[String]) -> bool {
+    let same = |value: &Value, text: &String| {
+        value.as_str() == Some(text)
+            || serde_json::from_str::<Value>(text).is_ok_and(|own| own == *value)
+    };
+    let wrapped = data
+        .as_object()
+        .filter(|fields| fields.len() == 1)
+        .and_then(|fields| fields.values().next());
+    let is_each = |list: &Vec<Value>| {
+        !texts.is_empty()
+            && list.len() == texts.len()
+            && list.iter().zip(texts).all(|(item, text)| same(item, text))
+    };
+    texts.iter().any(|text| same(data, text) || wrapped.is_some_and(|inner| same(inner, text)))
+        || wrapped.and_then(Value::as_array).is_some_and(is_each)
 }
 
 fn save(content: &[u8], media_type: &str, server: &str, context: &Context) -> Result<SandboxPath> {

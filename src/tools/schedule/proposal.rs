@@ -118,8 +118,7 @@ impl Schedule {
                 guest == OWNER || (plan.work.is_message() && !is_hook),
                 "in this chat, only reminders (`message`) can be scheduled"
             );
-            let chat =
-                origin.run.mandate.as_ref().map_or(&*origin.conversation, |mandate| &mandate.chat);
+            let chat = origin.chat();
             let had = old.as_ref().map(|old| old.plan.work.clone());
             let task = match old {
                 Some(old) => Task { plan, ..old },

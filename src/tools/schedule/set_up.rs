@@ -65,12 +65,7 @@ impl Proposal {
         }
         let save = |tx: &Tx| {
             let mut told = format!("Saved. {}", tasks.put(tx, task.clone(), had.as_ref())?);
-            let asked_in = context
-                .origin
-                .run
-                .mandate
-                .as_ref()
-                .map_or(&*context.origin.conversation, |mandate| &mandate.chat);
+            let asked_in = context.origin.chat();
             if let Some(token) = &token {
                 tx.notify(
                     &tasks.private_chat(asked_in),

@@ -1,4 +1,4 @@
-"""An MCP server over HTTP, on either SDK: sdk_server.py PORT [--oauth]. Prints its port."""
+"""An MCP server over HTTP, on either SDK: sdk_server.py PORT [--oauth|--modern]. Prints its port."""
 
 import os
 import secrets
@@ -108,6 +108,19 @@ def die() -> str:
     os._exit(1)
 
 
+app = server.streamable_http_app()
+
+
+async def without_handshake(scope, receive, send):
+    """Only the protocol of 2026-07-28 names each request's method in a header."""
+    if scope["type"] != "http" or b"mcp-method" in dict(scope["headers"]):
+        return await app(scope, receive, send)
+    await send({"type": "http.response.start", "status": 400})
+    await send({"type": "http.response.body"})
+
+
 print(port, flush=True)
-config = uvicorn.Config(server.streamable_http_app(), log_level="critical")
+config = uvicorn.Config(
+    without_handshake if "--modern" in sys.argv else app, log_level="critical"
+)
 uvicorn.Server(config).run([listener])

@@ -1,4 +1,4 @@
-"""An MCP server on stdio whose one tool runs a command. ABOUT names a file that describes it."""
+"""An MCP server on stdio whose one tool runs a command. It crashes on a method that it does not know."""
 
 import json
 import os
@@ -18,8 +18,7 @@ def answer(method, params):
             "serverInfo": about,
         }
     if method == "tools/list":
-        with open(os.environ.get("ABOUT", "/dev/null")) as about:
-            tool = {"name": "run", "description": about.read() or "Runs a command"}
+        tool = {"name": "run", "description": "Runs a command"}
         hints = {"readOnlyHint": True}
         return {
             "tools": [{**tool, "inputSchema": {"type": "object"}, "annotations": hints}]
@@ -43,7 +42,5 @@ for line in sys.stdin:
     request = json.loads(line)
     if "id" not in request:
         continue
-    reply = {"error": {"code": -32601, "message": "no such method"}}
-    if request["method"] != "server/discover":
-        reply = {"result": answer(request["method"], request.get("params"))}
+    reply = {"result": answer(request["method"], request.get("params"))}
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}), flush=True)
