@@ -10,7 +10,7 @@ RUN mkdir src benches sandbox-image/runner/src \
  && touch src/lib.rs benches/speed.rs sandbox-image/runner/src/lib.rs \
  && echo 'fn main() {}' | tee src/main.rs > sandbox-image/runner/src/main.rs \
  && cargo build --release --locked --package steward
-COPY SOUL.md ./
+COPY SOUL.md build.rs ./
 COPY skills skills
 COPY src src
 COPY sandbox-image/runner/src sandbox-image/runner/src
