@@ -15,5 +15,12 @@ fn main() {
 
 fn glibc_minor_version() -> Option<u32> {
     let said = std::process::Command::new("getconf").arg("GNU_LIBC_VERSION").output().ok()?;
-    String::from_utf8(said.stdout).ok()?.trim().strip_prefix("glibc 2.")?.split('.').next()?.parse().ok()
+    String::from_utf8(said.stdout)
+        .ok()?
+        .trim()
+        .strip_prefix("glibc 2.")?
+        .split('.')
+        .next()?
+        .parse()
+        .ok()
 }

@@ -2,6 +2,8 @@
 
 #![allow(clippy::disallowed_types, reason = "benchmarks start programs and speak HTTP")]
 
+#[path = "speed/accounts.rs"]
+mod accounts;
 #[path = "speed/extensions.rs"]
 mod extensions;
 #[path = "speed/search.rs"]
@@ -94,6 +96,7 @@ fn main() -> ExitCode {
         ("search", search::search),
         ("skills", skills::skills),
         ("extensions", extensions::extensions),
+        ("accounts", accounts::accounts),
     ];
     let wanted =
         parts.iter().filter(|(name, _)| arguments.first().is_none_or(|named| named == name));

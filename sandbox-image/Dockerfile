@@ -12,13 +12,14 @@ RUN cargo rustc --release --locked --bin steward-runner --config profile.release
 FROM ${BASE_IMAGE}
 COPY add-packages /usr/local/lib/
 COPY steward.py /usr/lib/python3/dist-packages/
+COPY read_document.py /usr/local/bin/steward-read
 COPY ssh.conf /etc/ssh/ssh_config.d/steward.conf
 # Official images ship without compiled Python modules, and a read-only root could never add them.
 RUN mkdir -p /run/steward /home/steward /workspace /folders /skills \
- && sh /usr/local/lib/add-packages bash ca-certificates curl file git jq openssh-client procps \
+ && sh /usr/local/lib/add-packages bash ca-certificates curl file git jq openssh-client poppler-utils procps \
       python-is-python3 python3 python3-pip python3-venv ripgrep tzdata unzip \
  && python3 -m compileall -q /usr/lib/python3.11 /usr/lib/python3/dist-packages/steward.py \
- && chmod 755 /usr/lib/python3/dist-packages/steward.py \
+ && chmod 755 /usr/lib/python3/dist-packages/steward.py /usr/local/bin/steward-read \
  && chmod 644 /etc/ssh/ssh_config.d/steward.conf \
  && ln -s /usr/lib/python3/dist-packages/steward.py /usr/local/bin/steward \
  && git config --system safe.directory '*' \

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use crate::agent::Agent;
+use crate::calendar::Calendars;
 use crate::channels::telegram::{Bot, Telegram};
 use crate::channels::terminal;
 use crate::config::{Config, Home, Loaded, ModelSpec, read_text};
@@ -19,6 +20,7 @@ use crate::gate::{Gate, LivePolicy};
 use crate::gateway::Gateway;
 use crate::health::{Check, Health, HealthSource, Status};
 use crate::http::Site;
+use crate::mail::Mailboxes;
 use crate::memory::Memory;
 use crate::model::{Choices, Model};
 use crate::net::{Authority, Net};
@@ -79,6 +81,7 @@ impl Core {
             );
             let scheduler = Arc::new(Scheduler::new(gateway.clone(), config.heartbeat));
             parts.spawn(scheduler.clone().run());
+            parts.spawn(scheduler.clone().watch_mail());
             let Services { memory, gate, .. } = Services::clone(&gateway.agent().services);
             parts.spawn(memory.keep_up(move || gate.policy.current().chat.read_only));
             let site = Site {
@@ -170,6 +173,9 @@ fn build_services(
         skills: Some(skills.into()),
         mcp: Servers::new(home, &config.mcp).into(),
         specialist: None,
+        calendars: Calendars::new(config).into(),
+        mail: Mailboxes::new(&config.mail).into(),
+        search: config.search.clone(),
         gate: Gate::new(store.clone(), policy, secrets.clone(), config.budget.outward_writes)
             .into(),
         sandbox: Sandbox::new(
@@ -248,7 +254,13 @@ fn health_source(gateway: Gateway, telegram: Option<Arc<Telegram>>, mode: Mode) 
             let memory = Some(services.memory.faults().join("; "))
                 .filter(|faults| !faults.is_empty())
                 .unwrap_or("in order".into());
+            let mail = services.mail.state().map_or_else(
+                || Check::new(Status::Off, "no task waits for mail"),
+                |state| Check::new(Status::Ok, &state),
+            );
             Health::from_iter([
+                // A restart would not mend a mail server either.
+                ("mail", mail),
                 ("model", Check::of(model)),
                 ("docker", Check::of(docker)),
                 ("store", Check::of(services.store.check())),

@@ -2,7 +2,9 @@
 
 mod agent;
 mod allocator;
+mod apart;
 mod app;
+mod calendar;
 mod channels;
 pub mod cli;
 mod config;
@@ -12,6 +14,7 @@ mod gateway;
 mod health;
 mod http;
 mod logging;
+mod mail;
 mod memory;
 mod model;
 pub mod net;

@@ -41,6 +41,12 @@ pub fn one_line(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
+/// Whoever made a file chose its name, which must be neither a path nor markup.
+pub fn file_name(name: &str) -> String {
+    let plain = |c: char| if c.is_alphanumeric() || c == '.' || c == '-' { c } else { '_' };
+    tail(name, 100).chars().map(plain).collect()
+}
+
 /// The length that Telegram counts.
 pub fn utf16_len(text: &str) -> usize {
     text.chars().map(char::len_utf16).sum()

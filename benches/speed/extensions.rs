@@ -30,26 +30,8 @@ pub fn extensions() -> bool {
     let steward = steward.configured(&servers).serving();
     steward.run(&["skills", "approve", "echo", "--yes"]);
 
-    // From the model's call to its result, as for the sandbox.
-    let measure = |what: &str, wanted: (&str, Value), expected: &str, inner: &[Turn]| {
-        let once = |_| {
-            std::thread::sleep(std::time::Duration::from_millis(300));
-            steward.telegram.exchange("/reset");
-            let first = steward.model.count();
-            steward
-                .model
-                .will([&[calls(std::slice::from_ref(&wanted))], inner, &[say("done")]].concat());
-            assert_eq!(steward.telegram.exchange("go"), "done");
-            assert_has(&steward.model.latest().last("tool"), expected);
-            steward.model.latest().arrived - steward.model.request(first).answered
-        };
-        let times: Vec<_> = (0..=ROUNDS).map(once).collect();
-        println!(
-            "  {what:56} {:7.1} ms; the first {:7.1} ms",
-            median(times[1..].into()),
-            median(times[..1].into())
-        );
-    };
+    let measure =
+        |what, wanted, expected, inner: &[Turn]| measure(&steward, what, wanted, expected, inner);
     println!("With 200 skills and 200 MCP tools");
     measure(
         "An MCP tool over stdio",
@@ -79,4 +61,31 @@ pub fn extensions() -> bool {
     );
     println!("  Resident: {:.1} MiB", resident_mib(&steward));
     true
+}
+
+/// From the model's call to its result, as for the sandbox.
+pub fn measure(
+    steward: &Steward,
+    what: &str,
+    wanted: (&str, Value),
+    expected: &str,
+    inner: &[Turn],
+) {
+    let once = |_| {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        steward.telegram.exchange("/reset");
+        let first = steward.model.count();
+        steward
+            .model
+            .will([&[calls(std::slice::from_ref(&wanted))], inner, &[say("done")]].concat());
+        assert_eq!(steward.telegram.exchange("go"), "done");
+        assert_has(&steward.model.latest().last("tool"), expected);
+        steward.model.latest().arrived - steward.model.request(first).answered
+    };
+    let times: Vec<_> = (0..=ROUNDS).map(once).collect();
+    println!(
+        "  {what:56} {:7.1} ms; the first {:7.1} ms",
+        median(times[1..].into()),
+        median(times[..1].into())
+    );
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::time::{Instant, timeout_at};
 
 use super::run::Run;
-use crate::folders::{RECEIVED, SandboxPath};
+use crate::folders::SandboxPath;
 use crate::model::Image;
 use crate::protocol::{Attachment, Progress};
 use crate::text;
@@ -36,7 +36,9 @@ impl Run<'_> {
             };
             join_until = waiting.incoming.more_may_follow.then(|| Instant::now() + JOIN_WAIT);
             let saved = match &waiting.incoming.attachment {
-                Some(file) => Some(self.save(file).await.map_err(|error| (file_name(file), error))),
+                Some(file) => Some(
+                    self.save(file).await.map_err(|error| (text::file_name(&file.name), error)),
+                ),
                 None => None,
             };
             let recalled = self.recalled_for(&waiting.incoming.text).await;
@@ -72,12 +74,11 @@ impl Run<'_> {
             self.agent.chats_of(self.conversation).context("this channel holds no files")?;
         self.store.show_progress(
             self.conversation,
-            Progress::Step(format!("Getting {}", file_name(file))),
+            Progress::Step(format!("Getting {}", text::file_name(&file.name))),
         );
         let content = chats.download(file).await?;
-        let path = format!("{RECEIVED}/{}-{}", &text::digest(&file.id)[..8], file_name(file));
         let (path, services) =
-            (SandboxPath::try_from(path).map_err(anyhow::Error::msg)?, self.services.clone());
+            (SandboxPath::received(file.id.as_bytes(), &file.name)?, self.services.clone());
         tokio::task::spawn_blocking(move || {
             let Services { folders, home, gate, .. } = &*services;
             let path = (!gate.policy.current().chat.read_only).then_some(path);
@@ -92,10 +93,4 @@ impl Run<'_> {
         })
         .await?
     }
-}
-
-/// Whoever made the file chose its name, which must be neither a path nor markup.
-fn file_name(file: &Attachment) -> String {
-    let plain = |c: char| if c.is_alphanumeric() || c == '.' || c == '-' { c } else { '_' };
-    text::tail(&file.name, 100).chars().map(plain).collect()
 }

@@ -11,7 +11,7 @@ use crate::net::site_name;
 use crate::protocol::Event;
 use crate::store::{Deed, List, Outcome, RunId, Tx};
 use crate::text::{self, count, reveal_invisible};
-use crate::tools::{EDIT_INSTRUCTIONS, FORGET, INSTALL_SKILL, SAVE_SKILL};
+use crate::tools::{EDIT_INSTRUCTIONS, FORGET, INSTALL_SKILL, SAVE_SKILL, SEARCH};
 
 const MOST_LISTED: usize = 5;
 
@@ -28,6 +28,17 @@ pub fn end_run(tx: &Tx, conversation: &str) -> Result<()> {
         others.extend(named(tx, run, list)?.map(|files| (format!("{verb} {files}"), 1)));
     }
     let sent = tally(deeds.iter().filter_map(sent));
+    let searched = tally(
+        deeds
+            .iter()
+            .filter(|deed| deed.action == SEARCH)
+            .filter_map(|deed| Some(deed.summary.split_once(" for ")?.1.to_owned())),
+    );
+    // Every query is shown, since each has left the machine with no question.
+    let searched: Vec<_> = searched.into_iter().map(|(query, _)| query).collect();
+    others.extend(
+        (!searched.is_empty()).then(|| (format!("searched for {}", searched.join(", ")), 1)),
+    );
     if files.is_none() && others.is_empty() && sent.is_empty() {
         return Ok(());
     }
@@ -129,6 +140,12 @@ fn other_change(deed: &Deed) -> Option<String> {
         } else {
             format!("used {action} ({})", deed.outcome)
         }),
+        ("mail.send", true) => Some(format!("mailed {}", deed.target)),
+        ("mail.send", false) => Some(format!("mail to {} ({})", deed.target, deed.outcome)),
+        ("mail.draft", true) => Some("saved a draft".into()),
+        (action, is_done) if action.starts_with("calendar.") && deed.is_outward => {
+            Some(format!("{}: {}", if is_done { "done" } else { &deed.outcome }, deed.summary))
+        }
         (FORGET, true) => Some(
             "forgot something, which the stored conversation and any git history of it still have"
                 .into(),

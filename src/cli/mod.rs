@@ -99,6 +99,8 @@ enum Command {
     Policy(PolicyCommand),
     #[command(name = page::SUBCOMMAND, hide = true)]
     PageToMarkdown { url: url::Url },
+    #[command(name = crate::mail::body::SUBCOMMAND, hide = true)]
+    MailToText,
 }
 
 #[derive(Subcommand)]
@@ -150,8 +152,14 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<ExitCode> {
-    if let Command::PageToMarkdown { url } = &command {
-        return page::convert_stdin(url).map(|()| ExitCode::SUCCESS);
+    match &command {
+        Command::PageToMarkdown { url } => {
+            return page::convert_stdin(url).map(|()| ExitCode::SUCCESS);
+        }
+        Command::MailToText => {
+            return crate::apart::answer(crate::mail::body::convert).map(|()| ExitCode::SUCCESS);
+        }
+        _ => {}
     }
     crate::allocator::keep_no_large_blocks();
     let home = Home::locate()?;
@@ -188,7 +196,9 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Policy(PolicyCommand::Explain { action, target, json }) => {
             settings::explain(&home, &action, target.as_deref(), json)
         }
-        Command::PageToMarkdown { .. } => unreachable!("handled before the home is touched"),
+        Command::PageToMarkdown { .. } | Command::MailToText => {
+            unreachable!("handled before the home is touched")
+        }
     }
 }
 

@@ -54,6 +54,7 @@ impl Loaded {
         if let Some((key, rule)) = out_of_range(&config) {
             return Err(source.error_at(&key.split('.').collect::<Vec<_>>(), rule));
         }
+        super::accounts::check(&config, &source)?;
         super::mcp::settle(&mut config.mcp, &source)?;
         let servers = servers(&environment)?;
         let models = models(&config.model, &servers, &source)?;

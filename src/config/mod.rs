@@ -1,5 +1,6 @@
 //! config.yaml, the environment and the home they belong to.
 
+mod accounts;
 mod environment;
 mod folder_grant;
 mod heartbeat;
@@ -23,6 +24,9 @@ use chrono_tz::Tz;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+pub use self::accounts::{
+    DavConfig, MailConfig, MailServer, Password, SearchConfig, SearchProvider,
+};
 pub use self::folder_grant::FolderGrant;
 pub use self::heartbeat::HeartbeatConfig;
 pub use self::home::{FIRST_SOUL, Home, decode_text, read_text, write_private};
@@ -46,6 +50,10 @@ pub struct Config {
     pub budget: Budget,
     pub heartbeat: HeartbeatConfig,
     pub memory: MemoryConfig,
+    pub search: SearchConfig,
+    pub calendars: BTreeMap<String, DavConfig>,
+    pub contacts: BTreeMap<String, DavConfig>,
+    pub mail: BTreeMap<String, MailConfig>,
     #[serde(alias = "mcp_servers", alias = "mcpServers")]
     pub mcp: BTreeMap<String, McpConfig>,
 }

@@ -16,6 +16,17 @@ const MAX_PATH_BYTES: usize = 4096;
 pub struct SandboxPath(String);
 
 impl SandboxPath {
+    /// For a file from elsewhere. `identity` tells it from others of its name.
+    pub fn received(identity: &[u8], name: &str) -> anyhow::Result<Self> {
+        let path = format!(
+            "{}/{}-{}",
+            super::RECEIVED,
+            &blake3::hash(identity).to_hex()[..8],
+            crate::text::file_name(name)
+        );
+        Self::try_from(path).map_err(anyhow::Error::msg)
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -21,6 +21,9 @@ const LOCAL_FAMILIES: [&str; 4] = ["folder.", "sandbox.", "skill.", "task."];
 pub const MCP: &str = "mcp.";
 pub const PLUGIN: &str = "plugin.";
 
+/// Its target is an event's organiser, so a grant can be for one sender's invitations.
+pub const MARK_FREE: &str = "calendar.mark_free";
+
 pub fn is_read(action: &str) -> bool {
     READS.contains(&action)
 }
@@ -63,6 +66,8 @@ pub enum Target {
     Url(Url),
     /// A TCP connection to this URL's host and port.
     Socket(Url),
+    /// Mail addresses, in small letters and in order.
+    People(Vec<String>),
 }
 
 /// What a yes covers.
@@ -160,10 +165,16 @@ impl Describe for Action {
 }
 
 impl Target {
+    pub fn people<'a>(addresses: impl IntoIterator<Item = &'a str>) -> Self {
+        let all: BTreeSet<_> =
+            addresses.into_iter().map(|address| address.trim().to_lowercase()).collect();
+        if all.is_empty() { Self::None } else { Self::People(all.into_iter().collect()) }
+    }
+
     pub fn url(&self) -> Option<&Url> {
         match self {
             Self::Url(url) | Self::Socket(url) => Some(url),
-            Self::None | Self::Path(_) => None,
+            Self::None | Self::Path(_) | Self::People(_) => None,
         }
     }
 }
@@ -205,6 +216,7 @@ impl fmt::Display for Target {
         match self {
             Self::None => Ok(()),
             Self::Path(path) => path.fmt(formatter),
+            Self::People(addresses) => formatter.write_str(&addresses.join(", ")),
             Self::Url(url) => url.fmt(formatter),
             Self::Socket(url) => {
                 let port = url.port_or_known_default().unwrap_or_default();

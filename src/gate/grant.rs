@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::action::{READ, is_read};
+use super::action::{MARK_FREE, READ, is_read};
 use super::{Action, Holder, Ruling, Target};
 use crate::net::site_name;
 use crate::text::digest;
@@ -24,10 +24,11 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// The narrowest one that is of use. Only actions on the network have one.
+    /// The narrowest one that is of use. Only actions on the network, and marking invitations free, have one.
     pub fn new(action: &str, target: &Target, secrets: &[String]) -> Option<Self> {
         let (action, target) = match is_read(action) {
             true => (READ, site_name(target.url()?)),
+            false if action == MARK_FREE && *target != Target::None => (action, target.to_string()),
             // It stands for many methods.
             false if action == "http.other" => return None,
             false => (action, target.url().map(|_| target.to_string())?),
@@ -66,6 +67,9 @@ impl fmt::Display for Grant {
         match action.strip_prefix("http.") {
             Some("read") => write!(formatter, "reading from {target}"),
             Some(method) => write!(formatter, "any {} to {target}", method.to_uppercase()),
+            None if action == MARK_FREE => {
+                write!(formatter, "marking events from {target} as free")
+            }
             None if action == SCRIPT => write!(formatter, "running its script"),
             None => write!(formatter, "connections to {target}"),
         }?;

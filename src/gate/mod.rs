@@ -21,7 +21,8 @@ use anyhow::{Context, Result, bail};
 use tokio::time::Instant;
 
 pub use self::action::{
-    Action, ActionKind, Decision, Describe, MCP, PLUGIN, READ, Span, Target, Tier, is_read, is_send,
+    Action, ActionKind, Decision, Describe, MARK_FREE, MCP, PLUGIN, READ, Span, Target, Tier,
+    is_read, is_send,
 };
 pub use self::grant::Grant;
 use self::judge::Judgement;

@@ -28,11 +28,25 @@ pub fn fence(tx: &Tx, conversation: &str, source: &str, text: &str) -> Result<St
 
 /// An owner who writes `example.com/a` has supplied it under either scheme.
 pub fn note_owner_urls(tx: &Tx, conversation: &str, words: &str) -> Result<()> {
+    note(tx, conversation, urls_meant_in(words), Author::Owner)
+}
+
+fn urls_meant_in(words: &str) -> impl Iterator<Item = Url> {
     let spelled_out = find_links(words, false).filter(|link| !link.contains("://"));
     let with_schemes =
         spelled_out.flat_map(|link| ["https", "http"].map(|scheme| format!("{scheme}://{link}")));
-    let urls = with_schemes.filter_map(|link| web_url(&link).ok()).chain(urls_in(words));
-    note(tx, conversation, urls, Author::Owner)
+    with_schemes.filter_map(|link| web_url(&link).ok()).chain(urls_in(words))
+}
+
+/// A search can give an address in the query back as a result, and that one is still the model's.
+pub fn note_search(
+    tx: &Tx,
+    conversation: &str,
+    query: &str,
+    results: impl Iterator<Item = Url>,
+) -> Result<()> {
+    note(tx, conversation, urls_meant_in(query), Author::Model)?;
+    note(tx, conversation, results, Author::PublicSite)
 }
 
 pub fn note_model_urls(tx: &Tx, conversation: &str, reply: &Reply) -> Result<()> {

@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatchPattern;
 
-use super::{Decision, Target};
+use super::{Decision, MARK_FREE, Target};
 use crate::folders::normalize;
 use crate::net::{HostAndPort, host_name};
 
@@ -22,6 +22,7 @@ pub struct TargetPattern {
 enum Scope {
     Anything,
     Files(String),
+    People(String),
     Web { scheme: Option<String>, subdomains: bool, host: HostAndPort, path: String },
 }
 
@@ -36,6 +37,8 @@ impl TryFrom<String> for TargetPattern {
             Scope::Anything
         } else if text.starts_with('/') {
             Scope::Files(normalize(text))
+        } else if text.contains('@') && !text.contains(['/', ' ', ',']) {
+            Scope::People(text.to_lowercase())
         } else {
             let (scheme, rest) = text
                 .split_once("://")
@@ -73,6 +76,10 @@ impl TargetPattern {
         let allows = decision == Decision::Allow;
         match (&self.scope, target) {
             (Scope::Anything, _) => true,
+            (Scope::People(pattern), Target::People(addresses)) => {
+                let mut fits = addresses.iter().map(|address| Glob::new(pattern).matches(address));
+                if allows { fits.all(|fits| fits) } else { fits.any(|fits| fits) }
+            }
             (Scope::Files(pattern), Target::Path(path)) => covers(pattern, path.as_str(), allows),
             (
                 Scope::Web { scheme, subdomains, host, path },
@@ -117,6 +124,7 @@ impl TargetPattern {
     pub fn suits(&self, action: &str, folders: &[String]) -> bool {
         match &self.scope {
             Scope::Anything => true,
+            Scope::People(_) => takes_people(action),
             Scope::Files(pattern) => {
                 let fixed = pattern.split('*').next().unwrap_or_default();
                 let meets = |folder: &String| {
@@ -135,6 +143,10 @@ impl TargetPattern {
 
 pub fn takes_path(action: &str) -> bool {
     action.starts_with("file.") || action == "folder.write"
+}
+
+pub fn takes_people(action: &str) -> bool {
+    ["mail.send", MARK_FREE].contains(&action)
 }
 
 fn decode(path: &str) -> String {

@@ -16,6 +16,7 @@ mod oauth;
 pub mod page;
 pub mod proxy;
 mod request;
+mod service;
 
 use std::io;
 use std::net::SocketAddr;
@@ -39,9 +40,11 @@ pub use self::authority::Authority;
 pub use self::mcp_login::Login;
 pub use self::oauth::Consent;
 pub use self::request::{HttpRequest, web_url};
+pub use self::service::{Answer, SecureStream};
 use crate::secrets::Secrets;
 
 pub const MAX_RESPONSE_BYTES: usize = 5 << 20;
+pub const MAX_DOCUMENT_BYTES: usize = 32 << 20;
 const TIMEOUT: Duration = Duration::from_secs(45);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -83,6 +86,23 @@ pub struct HttpResponse {
     pub body: Vec<u8>,
     /// Why the body is incomplete, if it is.
     pub cut: Option<String>,
+}
+
+/// For a media type that may be a document's, the ending of its file.
+pub fn document_ending(media_type: &str) -> Option<&'static str> {
+    const KINDS: [(&str, &str); 10] = [
+        ("/pdf", "pdf"),
+        ("wordprocessingml.document", "docx"),
+        ("spreadsheetml.sheet", "xlsx"),
+        ("presentationml.presentation", "pptx"),
+        ("opendocument.text", "odt"),
+        ("opendocument.spreadsheet", "ods"),
+        ("opendocument.presentation", "odp"),
+        ("epub+zip", "epub"),
+        ("/octet-stream", "bin"),
+        ("/zip", "zip"),
+    ];
+    KINDS.into_iter().find(|(kind, _)| media_type.ends_with(kind)).map(|(_, ending)| ending)
 }
 
 fn provider() -> Arc<CryptoProvider> {
@@ -211,16 +231,20 @@ impl Incoming {
 
     async fn collect(mut self, from: &Url) -> HttpResponse {
         let content_type = self.header(CONTENT_TYPE).and_then(|text| text.parse().ok());
-        let mut body = Vec::new();
+        let is_document = content_type
+            .as_ref()
+            .is_some_and(|kind: &mime::Mime| document_ending(kind.essence_str()).is_some());
+        let (mut body, limit) =
+            (Vec::new(), if is_document { MAX_DOCUMENT_BYTES } else { MAX_RESPONSE_BYTES });
         let cut = loop {
             match self.body.next().await {
                 Some(Ok(chunk)) => body.extend_from_slice(&chunk),
                 Some(Err(error)) => break Some(error.to_string()),
                 None => break None,
             }
-            if body.len() > MAX_RESPONSE_BYTES {
-                body.truncate(MAX_RESPONSE_BYTES);
-                break Some("it is over the limit of 5 MiB".into());
+            if body.len() > limit {
+                body.truncate(limit);
+                break Some(format!("it is over the limit of {} MiB", limit >> 20));
             }
         };
         HttpResponse { status: self.status, content_type, redirect: self.redirect(from), body, cut }
@@ -229,7 +253,7 @@ impl Incoming {
 
 #[derive(Debug, thiserror::Error)]
 #[error("outcome unknown: the request may have arrived, but no answer came ({0})")]
-pub struct Unanswered(String);
+pub struct Unanswered(pub String);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the host has a private address and is not in private_hosts of policy.yaml")]

@@ -67,7 +67,7 @@ fn field(url: &Url, name: &str) -> Option<String> {
 
 impl Net {
     /// The access token, renewed first if it is due.
-    pub(super) async fn access_token(&self, name: &str) -> Result<Hidden> {
+    pub async fn access_token(&self, name: &str) -> Result<Hidden> {
         let (net, name) = (self.clone(), name.to_owned());
         // In a task of its own: a provider may void the old refresh token as it gives the new one.
         tokio::spawn(async move {
@@ -100,7 +100,7 @@ impl Net {
     }
 
     /// For a token that its server has turned down: the next request renews it.
-    pub(super) async fn expire_token(&self, name: &str, token: &Hidden) -> Result<()> {
+    pub async fn expire_token(&self, name: &str, token: &Hidden) -> Result<()> {
         let _one_at_a_time = self.renewing.lock().await;
         self.replace_oauth(name, token, |oauth| {
             oauth.renew_at = oauth.refresh_token.as_ref().map_or(oauth.renew_at, |_| Some(0));

@@ -1,62 +1,38 @@
-//! Turns a web page into Markdown.
-//!
-//! A page can be built to exhaust a parser's stack, memory or time, and a thread can be stopped for
-//! none of these. So the parsing runs in a short-lived copy of Steward with no environment.
+//! Turns HTML into Markdown. The parsing runs [apart](crate::apart).
 
-use std::io::{Read, Write};
-use std::process::Stdio;
-use std::time::Duration;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use dom_smoothie::Readability;
 use htmd::HtmlToMarkdown;
 use htmd::element_handler::{Element, HandlerResult, Handlers};
 use htmd::options::{BulletListMarker, Options};
-use nix::sys::resource::{Resource, setrlimit};
-use tokio::io::AsyncWriteExt;
 use url::Url;
 
-use crate::text;
+use crate::{apart, text};
 
 pub const SUBCOMMAND: &str = "page-to-markdown";
-const TIME_LIMIT: Duration = Duration::from_secs(15);
-const MEMORY_LIMIT: u64 = 1 << 30;
 const NOT_CONTENT: &str =
     "script, style, noscript, template, svg, iframe, select, img[src^='data:']";
 
 pub async fn to_markdown(html: &str, url: &Url) -> Result<String> {
-    // This name keeps working after an upgrade has replaced the file.
-    let program =
-        if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-    let mut command = tokio::process::Command::new(program);
-    command.args([SUBCOMMAND, url.as_str()]).env_clear().kill_on_drop(true);
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-    let convert = async {
-        child.stdin.take().context("no pipe")?.write_all(html.as_bytes()).await?;
-        anyhow::Ok(child.wait_with_output().await?)
-    };
-    let output =
-        tokio::time::timeout(TIME_LIMIT, convert).await.context("it took too long to parse")??;
-    ensure!(output.status.success(), "it is too deeply nested or too complex to parse");
-    Ok(String::from_utf8(output.stdout)?)
+    Ok(String::from_utf8(apart::ask(&[SUBCOMMAND, url.as_str()], html.as_bytes()).await?)?)
 }
 
 /// The other side of [`to_markdown`].
 pub fn convert_stdin(url: &Url) -> Result<()> {
-    let seconds = TIME_LIMIT.as_secs();
-    for (resource, limit) in [
-        (Resource::RLIMIT_DATA, MEMORY_LIMIT),
-        (Resource::RLIMIT_CPU, seconds),
-        (Resource::RLIMIT_CORE, 0),
-    ] {
-        // A limit that is already lower, or that this system lacks, is no reason to stop.
-        let _ = setrlimit(resource, limit, limit);
-    }
-    let mut html = String::new();
-    std::io::stdin().read_to_string(&mut html)?;
-    let markdown = convert(&html, url)?;
-    Ok(std::io::stdout().write_all(text::head(&markdown, super::MAX_RESPONSE_BYTES).as_bytes())?)
+    apart::answer(|html| {
+        Ok(text::head(&convert(str::from_utf8(html)?, url)?, super::MAX_RESPONSE_BYTES).into())
+    })
+}
+
+/// All that its reader would see. Its tables are mostly for layout, so a row becomes a line.
+pub fn mail_to_markdown(html: &str) -> Result<String> {
+    let page = dom_query::Document::from(html);
+    page.select(NOT_CONTENT).remove();
+    page.select("[hidden], [style*='display:none' i], [style*='display: none' i]").remove();
+    page.select("td:not(:last-child), th:not(:last-child)").append_html(" ");
+    page.select("td, th").rename("span");
+    page.select("table, thead, tbody, tfoot, tr").rename("div");
+    markdown(&page.select("body").html())
 }
 
 fn convert(html: &str, url: &Url) -> Result<String> {
@@ -79,21 +55,25 @@ fn convert(html: &str, url: &Url) -> Result<String> {
         whole.select(NOT_CONTENT).remove();
         whole.select("body").html()
     });
+    let body = markdown(&content)?;
+    let has_title =
+        title.is_empty() || body.lines().next().is_some_and(|line| line.ends_with(&title));
+    Ok(if has_title { body } else { format!("# {title}\n\n{body}") })
+}
+
+fn markdown(html: &str) -> Result<String> {
     let options = Options {
         bullet_list_marker: BulletListMarker::Dash,
         ul_bullet_spacing: 1,
         ol_number_spacing: 1,
         ..<_>::default()
     };
-    let body = HtmlToMarkdown::builder()
+    Ok(HtmlToMarkdown::builder()
         .options(options)
         .skip_tags(vec!["script", "style", "svg"])
         .add_handler(vec!["a", "img"], link)
         .build()
-        .convert(&*content)?;
-    let has_title =
-        title.is_empty() || body.lines().next().is_some_and(|line| line.ends_with(&title));
-    Ok(if has_title { body } else { format!("# {title}\n\n{body}") })
+        .convert(html)?)
 }
 
 /// Leaves the URL unescaped, because the model must copy it exactly to follow it without asking.

@@ -13,7 +13,7 @@ use crate::{lock, text};
 
 const MAX_PER_MINUTE: usize = 60;
 const MINUTE: Duration = Duration::from_secs(60);
-const MAX_WAITING: usize = 100;
+pub const MAX_WAITING: usize = 100;
 /// They run side by side, since one may wait for a yes.
 const MAX_DICTATIONS: usize = 10;
 /// Phones give up on a request after a minute.

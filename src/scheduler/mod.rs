@@ -5,6 +5,7 @@ mod alarm;
 mod due;
 mod heartbeat;
 mod hooks;
+mod mail;
 mod reflection;
 mod report;
 mod work;

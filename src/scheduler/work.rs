@@ -161,15 +161,18 @@ impl Scheduler {
         } else {
             let (spent, budget) = self.gateway.agent().days_budget(tx)?;
             if spent >= budget {
-                return Ok(Next::End(Ending::new(
-                    Upshot::Skipped,
-                    "Today's budget (budget.daily_tokens) is used up.",
-                )));
+                let mut why = "Today's budget (budget.daily_tokens) is used up.".to_owned();
+                if matches!(task.plan.timing, crate::tasks::Timing::Mail { .. }) {
+                    why += " A new mail is left in the inbox, not dealt with.";
+                }
+                return Ok(Next::End(Ending::new(Upshot::Skipped, &why)));
             }
             (brief.instructions, brief.outside) = match &task.plan.work {
                 Work::Prompt(prompt) | Work::Script(Script { prompt: Some(prompt), .. }) => {
                     let source = if job.stage == Stage::Script {
                         "the task's script"
+                    } else if matches!(task.plan.timing, crate::tasks::Timing::Mail { .. }) {
+                        "a new mail"
                     } else {
                         "the hook's body"
                     };

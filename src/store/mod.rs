@@ -7,6 +7,7 @@ mod conversations;
 mod delegations;
 mod inbox;
 mod jobs;
+mod mail;
 mod outbox;
 mod questions;
 mod runs;
@@ -32,6 +33,7 @@ pub use self::checkpoints::{Node, NodeKind};
 pub use self::conversations::{Author, SUMMARY};
 pub use self::delegations::Delegation;
 pub use self::inbox::Waiting;
+pub use self::mail::MailCursor;
 pub use self::outbox::{Delivery, Feed};
 pub use self::questions::StoredQuestion;
 pub use self::runs::{RunId, StoredRun};
@@ -47,6 +49,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("schema-4.sql")),
     M::up(include_str!("schema-5.sql")),
     M::up(include_str!("schema-6.sql")),
+    M::up(include_str!("schema-7.sql")),
 ];
 
 #[derive(Clone)]

@@ -76,6 +76,12 @@ impl Tx<'_> {
         self.all(sql, params![guest, limit], read)
     }
 
+    /// The owner's active ones that new mail sets off.
+    pub fn mail_tasks(&self) -> Result<Vec<Task>> {
+        let sql = "SELECT * FROM tasks WHERE due_at IS NULL AND guest = 0 AND state = ? AND plan -> '$.timing.mail' IS NOT NULL";
+        self.all(sql, [Json(State::Active)], read)
+    }
+
     pub fn task_names(&self, guest: i64) -> Result<Vec<String>> {
         let sql = r#"SELECT key FROM tasks WHERE guest = ? AND state != '"deleted"'"#;
         self.all(sql, [guest], first)

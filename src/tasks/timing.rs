@@ -30,6 +30,11 @@ pub enum Timing {
     },
     /// With the digest of its token.
     Hook(String),
+    /// With an address or `@domain` that the mail claims to be from, and an account; each may be empty for any.
+    Mail {
+        from: String,
+        to: String,
+    },
 }
 
 pub fn in_zone(time: i64, zone: Zone) -> DateTime<Tz> {
@@ -64,6 +69,35 @@ pub fn parse_cron(expression: &str) -> Result<Cron> {
 }
 
 impl Timing {
+    /// From words such as "mail from a@example.com to home". `None` if they are not about mail.
+    pub fn of_mail(words: &str) -> Option<Result<Self>> {
+        let words = words.to_lowercase();
+        let mut words = words
+            .split_whitespace()
+            .skip_while(|word| ["every", "each", "on", "new"].contains(word));
+        words.next().filter(|word| ["mail", "email", "e-mail"].contains(word))?;
+        let (mut from, mut to) = <_>::default();
+        while let Some(word) = words.next() {
+            match (word, words.next()) {
+                ("from", Some(sender)) if sender.contains('@') && sender.len() < 255 => {
+                    from = sender.trim_start_matches('*').into()
+                }
+                ("to", Some(account)) => to = account.into(),
+                _ => {
+                    return Some(Err(anyhow::anyhow!(
+                        "expected \"mail\", with \"from a@example.com\" or \"from @example.com\", and \"to ACCOUNT\""
+                    )));
+                }
+            }
+        }
+        Some(Ok(Self::Mail { from, to }))
+    }
+
+    /// Something from outside sets it off, and is its input.
+    pub fn has_input(&self) -> bool {
+        matches!(self, Self::Hook(_) | Self::Mail { .. })
+    }
+
     /// The first slot after `time`.
     pub fn next_after(&self, time: i64, zone: Zone) -> Option<i64> {
         self.slots_after(time, zone).next()
@@ -87,7 +121,7 @@ impl Timing {
     fn slots_after(&self, time: i64, zone: Zone) -> Box<dyn Iterator<Item = i64>> {
         let slots: Box<dyn Iterator<Item = i64>> = match *self {
             Self::Once(at) => Box::new([at].into_iter()),
-            Self::Hook(_) => Box::new([].into_iter()),
+            Self::Hook(_) | Self::Mail { .. } => Box::new([].into_iter()),
             Self::Every { seconds, first } => {
                 let start = in_zone(first, zone).naive_local();
                 Box::new((((time - first) / seconds - 1).max(0)..).map_while(move |nth| {
@@ -127,6 +161,13 @@ impl Timing {
             }
             Self::Cron { expression, .. } => format!("{} ({})", in_words(expression), zone.0),
             Self::Hook(_) => format!("at each POST to /hooks/{name}"),
+            Self::Mail { from, to } => {
+                let parts =
+                    [("from", from), ("to", to)].into_iter().filter(|(_, value)| !value.is_empty());
+                parts.fold("at each new mail".into(), |words, (word, value)| {
+                    format!("{words} {word} {value}")
+                })
+            }
         }
     }
 }

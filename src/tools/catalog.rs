@@ -74,6 +74,7 @@ fn entries(services: &Services) -> Vec<Entry> {
     };
     let built_in = registry::all()
         .into_iter()
+        .filter(|tool| (tool.is_offered)(services))
         .map(|tool| (tool.spec)())
         .filter(|spec| !is_way_to_tools(spec.name));
     let mut entries: Vec<_> =

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::changes::{KEEP_AUTORUN, WRITE_WITHOUT_UNDO};
+use super::documents::is_document;
 use super::registry::register;
 use super::{Context, Output, Services, Tool};
 use crate::folders::{Entry, Folders, SandboxPath};
@@ -41,19 +42,40 @@ impl Describe for ReadFile {
 
 impl Tool for ReadFile {
     const NAME: &str = "read_file";
-    const DESCRIPTION: &str = "Read a text file, look at an image, or list a folder.";
+    const DESCRIPTION: &str =
+        "Read a text, PDF or office file, look at an image, or list a folder.";
     const ACTIONS: &[ActionKind] = &[READ];
     const IS_CORE: bool = true;
 
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let is_for_code = context.origin.program.is_some();
-        context.blocking(move |services| permit.spend().read(services, is_for_code)).await
+        let (call, page_bytes) =
+            (permit.spend(), if is_for_code { usize::MAX } else { PAGE_BYTES });
+        match context
+            .blocking(move |services| Ok((call.read(services, page_bytes, is_for_code)?, call)))
+            .await?
+        {
+            (Content::Shown(output), _) => Ok(output),
+            (Content::Document(bytes), call) => context
+                .text_of_document(bytes)
+                .await?
+                .map_or_else(Ok, |text| call.page("file", &text, page_bytes)),
+        }
     }
 }
 
+enum Content {
+    Shown(Output),
+    Document(Vec<u8>),
+}
+
 impl ReadFile {
-    fn read(self, Services { folders, home, .. }: &Services, is_for_code: bool) -> Result<Output> {
-        let page_bytes = if is_for_code { usize::MAX } else { PAGE_BYTES };
+    fn read(
+        &self,
+        Services { folders, home, .. }: &Services,
+        page_bytes: usize,
+        is_for_code: bool,
+    ) -> Result<Content> {
         if let Entry::Folder(folder) = folders.open(&self.path)? {
             let mut names = Vec::new();
             for entry in folder.entries()? {
@@ -66,12 +88,18 @@ impl ReadFile {
                 names.push(format!("{}{slash}\n", entry.file_name().to_string_lossy()));
             }
             names.sort();
-            return self.page("folder listing", &names.concat(), page_bytes);
+            return self.page("folder listing", &names.concat(), page_bytes).map(Content::Shown);
         }
         let bytes = read_all(folders, &self.path)?;
         if !is_for_code && Image::media_type_of(&bytes).is_some() {
             let image = Some(Image::keep(&bytes, &home.images())?);
-            return Ok(Output { image, ..Output::note(format!("{} is an image.", self.path)) });
+            return Ok(Content::Shown(Output {
+                image,
+                ..Output::note(format!("{} is an image.", self.path))
+            }));
+        }
+        if is_document(&bytes) {
+            return Ok(Content::Document(bytes));
         }
         let (content, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
         ensure!(
@@ -84,7 +112,7 @@ impl ReadFile {
             page.note +=
                 " The file is not valid UTF-8: \u{fffd} stands for the bytes that are not.";
         }
-        Ok(page)
+        Ok(Content::Shown(page))
     }
 
     fn page(&self, source: &'static str, content: &str, page_bytes: usize) -> Result<Output> {

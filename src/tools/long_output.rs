@@ -19,18 +19,23 @@ pub struct LongOutput<'a> {
     /// All of it while it is short. After that, its head and its latest bytes.
     kept: Vec<u8>,
     total: usize,
+    is_kept_whole: bool,
     whole: Option<Result<(SandboxPath, File)>>,
 }
 
 impl<'a> LongOutput<'a> {
     pub fn new(folders: &'a Folders) -> Self {
-        Self { folders, kept: Vec::new(), total: 0, whole: None }
+        Self { folders, kept: Vec::new(), total: 0, is_kept_whole: false, whole: None }
+    }
+
+    pub fn kept_whole(self, is_kept_whole: bool) -> Self {
+        Self { is_kept_whole, ..self }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
         self.total += bytes.len();
         self.kept.extend_from_slice(bytes);
-        if self.total <= HEAD_BYTES + TAIL_BYTES {
+        if self.is_kept_whole || self.total <= HEAD_BYTES + TAIL_BYTES {
             return;
         }
         let unsaved = if self.whole.is_none() { &self.kept } else { bytes };
@@ -62,6 +67,27 @@ impl<'a> LongOutput<'a> {
         };
         (format!("{head}\n[… {left_out} bytes left out …]\n{tail}"), Some(note))
     }
+}
+
+/// For a text that is read from its start: its first part, and a note on how to read on.
+pub fn first_part(whole: &str, folders: &Folders) -> (String, Option<String>) {
+    let start = text::head(whole, HEAD_BYTES + TAIL_BYTES);
+    if start.len() == whole.len() {
+        return (whole.into(), None);
+    }
+    let start =
+        start.rfind('\n').filter(|end| *end > HEAD_BYTES).map_or(start, |end| &start[..=end]);
+    let saved = new_file(folders)
+        .and_then(|(path, mut file)| Ok(file.write_all(whole.as_bytes()).map(|()| path)?));
+    let note = match saved {
+        Ok(path) => format!(
+            "This is the first part of {} bytes. Go on with read_file, path {path} and offset {}.",
+            whole.len(),
+            start.matches('\n').count() + 1
+        ),
+        Err(error) => format!("The rest is left out, and could not be saved: {error:#}"),
+    };
+    (start.into(), Some(note))
 }
 
 fn new_file(folders: &Folders) -> Result<(SandboxPath, File)> {

@@ -54,14 +54,17 @@
 //! ```
 
 mod add_skill;
+mod calendar;
 mod catalog;
 mod changes;
 mod delegate;
+mod documents;
 mod edit_instructions;
 mod files;
 mod http;
 mod install_packages;
 mod long_output;
+mod mail;
 pub mod mcp;
 mod plugins;
 mod ranking;
@@ -74,12 +77,14 @@ mod send_file;
 mod skills;
 mod web_batch;
 mod web_fetch;
+mod web_search;
 
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 
 pub use self::add_skill::{INSTALL_SKILL, SkillErrand};
 pub use self::edit_instructions::EDIT_INSTRUCTIONS;
@@ -90,9 +95,12 @@ pub use self::remember::{FORGET, REMEMBER};
 use self::run_code::Enclosure;
 pub use self::run_code::{Ran, RunShell, Scratch};
 pub use self::skills::SAVE_SKILL;
-use crate::config::Home;
-use crate::folders::Folders;
+pub use self::web_search::SEARCH;
+use crate::calendar::Calendars;
+use crate::config::{Home, SearchConfig};
+use crate::folders::{Folders, SandboxPath};
 use crate::gate::{ActionKind, Describe, Gate, Origin, Permit, Refusal};
+use crate::mail::Mailboxes;
 use crate::memory::Memory;
 use crate::model::Image;
 use crate::net::{Authority, Net};
@@ -113,6 +121,11 @@ pub trait Tool: Describe + DeserializeOwned + JsonSchema + Send + Sync + Sized +
     const IS_CORE: bool = false;
     /// Code in a sandbox can call it.
     const IS_FOR_CODE: bool = true;
+
+    /// Whether `find_tools` shows it: one that needs an account is hidden without.
+    fn is_offered(_: &Services) -> bool {
+        true
+    }
 
     /// Puts the questions that come before the call's own, so that they too outlast a restart.
     fn ask_ahead(&self, _: &Context) -> impl Future<Output = Result<()>> + Send {
@@ -137,6 +150,10 @@ pub struct Services {
     pub skills: Option<Arc<Skills>>,
     /// Likewise.
     pub mcp: Arc<mcp::Servers>,
+    /// A guest has no calendars and no mail.
+    pub calendars: Arc<Calendars>,
+    pub mail: Arc<Mailboxes>,
+    pub search: SearchConfig,
     /// If that is who uses them.
     pub specialist: Option<Arc<Specialist>>,
     pub undo: Arc<Undo>,
@@ -171,13 +188,19 @@ pub struct Output {
     pub needs_owner: bool,
 }
 
+/// Some models fill in every argument.
+fn unless_blank<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(value)?.filter(|text| !text.trim().is_empty()))
+}
+
 impl Services {
     /// A workspace, sandbox and memory of the guest's own, behind the same gate.
     pub fn for_guest(&self, guest: &Guest) -> Result<Self> {
         let own_home = self.home.of_guest(guest.id)?;
         let folders = self.folders.for_guest(&own_home, &guest.folders)?;
         let memory = self.memory.for_guest(guest.id, own_home, guest.sees_memory).into();
-        Ok(Self { memory, ..self.with(folders, None) })
+        let (calendars, mail) = <_>::default();
+        Ok(Self { memory, calendars, mail, ..self.with(folders, None) })
     }
 
     /// The owner's, less what the specialist is not given.
@@ -236,6 +259,25 @@ impl Context {
         let mut shown = LongOutput::new(&self.services.folders);
         shown.push(text.as_bytes());
         shown.finish()
+    }
+
+    /// The same for a text that is read from its start.
+    fn first_part(&self, text: &str) -> (String, Option<String>) {
+        if self.origin.program.is_some() {
+            (text.into(), None)
+        } else {
+            long_output::first_part(text, &self.services.folders)
+        }
+    }
+
+    /// Keeps a file that came with a result in the workspace. `name` may be outside text.
+    fn receive(&self, name: &str, content: &[u8]) -> Result<SandboxPath> {
+        anyhow::ensure!(
+            !self.services.gate.policy.current().chat.read_only,
+            "read-only mode is on"
+        );
+        let path = SandboxPath::received(content, name)?;
+        self.services.folders.write(&path, content).map(|()| path)
     }
 
     pub async fn authorize<A: Describe>(&self, arguments: A) -> Result<Permit<A>> {

@@ -135,7 +135,7 @@ async fn run(Call { ready, tool, arguments }: Call, context: &Context) -> Result
         folders: record.folders,
         packages: plugin.packages.clone(),
         mounts: vec![("/plugin", files, Access::Ro), ("/out", out.clone(), Access::Rw)],
-        image: None,
+        ..<_>::default()
     };
     let sealed = match context.enclosed(enclosure).await? {
         Ok(sealed) => sealed,

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::{Context, Output, Tool, mcp, plugins};
+use super::{Context, Output, Services, Tool, mcp, plugins};
 use crate::folders::Folders;
 use crate::gate::{ActionKind, MCP, PLUGIN, Vocabulary};
 use crate::model::ToolSpec;
@@ -17,6 +17,7 @@ pub struct Registration {
     pub name: &'static str,
     actions: &'static [ActionKind],
     is_core: bool,
+    pub is_offered: fn(&Services) -> bool,
     pub spec: fn() -> ToolSpec,
     call: for<'a> fn(Value, &'a Context) -> BoxFuture<'a, Result<Output>>,
 }
@@ -36,6 +37,7 @@ impl Registration {
             name: T::NAME,
             actions: T::ACTIONS,
             is_core: T::IS_CORE,
+            is_offered: T::is_offered,
             spec: spec::<T>,
             call: through_the_gate::<T>,
         }

@@ -7,10 +7,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::documents::is_document;
 use super::registry::register;
 use super::{Context, Output, Tool, http};
 use crate::gate::{Action, ActionKind, Describe, Permit, Refusal, outside};
-use crate::net::{HttpRequest, HttpResponse, Reach, page};
+use crate::model::Image;
+use crate::net::{HttpRequest, HttpResponse, Reach, document_ending, page};
 use crate::text;
 
 const MAX_REDIRECTS: usize = 10;
@@ -79,8 +81,8 @@ fn spend(permit: Permit<WebFetch>, context: &Context) -> Result<(HttpRequest, Re
 
 impl Tool for WebFetch {
     const NAME: &str = "web_fetch";
-    const DESCRIPTION: &str = "Fetch a URL or call an HTTP API. A web page comes back as \
-        Markdown. A plain GET of a URL from the owner or from a page, \
+    const DESCRIPTION: &str = "Fetch a URL or call an HTTP API. Pages and PDFs come back as \
+        text. A plain GET of a URL from the owner or from a page, \
         exactly as given, needs no approval.";
     const ACTIONS: &[ActionKind] = http::ACTIONS;
     const IS_CORE: bool = true;
@@ -143,6 +145,10 @@ async fn present(
     context: &Context,
 ) -> Result<Output> {
     let mut notes = vec![format!("HTTP {}", response.status)];
+    let is_file = response.status.is_success() && response.cut.is_none();
+    if is_file && (is_document(&response.body) || Image::media_type_of(&response.body).is_some()) {
+        return present_file(trail, request, response, context).await;
+    }
     let charset = response.content_type.as_ref().and_then(|kind| kind.get_param(mime::CHARSET));
     let encoding =
         charset.and_then(|name| encoding_rs::Encoding::for_label(name.as_str().as_bytes()));
@@ -167,7 +173,7 @@ async fn present(
         notes.push("The body is incomplete.".into());
     }
 
-    let (shown, rest) = context.fit(&text);
+    let (shown, rest) = context.first_part(&text);
     notes.extend(rest);
     if reach == Reach::Public {
         let (store, conversation) = (&context.services.store, &context.origin.conversation);
@@ -182,4 +188,38 @@ async fn present(
     let output =
         Output { failed: response.status.as_u16() >= 400, ..Output::note(notes.join("\n")) };
     Ok(output.with_outside("web", trail + &shown + &cut))
+}
+
+/// Its links are not supplied, as with any file.
+async fn present_file(
+    trail: String,
+    request: &HttpRequest,
+    response: HttpResponse,
+    context: &Context,
+) -> Result<Output> {
+    let HttpResponse { status, content_type, body, .. } = response;
+    let ending = Image::media_type_of(&body).map(|kind| &kind["image/".len()..]);
+    let named = request.url.path().rsplit('/').next().filter(|name| name.contains('.'));
+    let unnamed = ending
+        .or(content_type.and_then(|kind| document_ending(kind.essence_str())))
+        .unwrap_or("bin");
+    let saved = context.receive(&named.map_or(format!("download.{unnamed}"), String::from), &body);
+    let saved = saved
+        .map_or_else(|why| format!("[Not saved: {why:#}]"), |path| format!("[Saved as {path}]"));
+    let mut output = Output::note(format!("HTTP {status}"));
+    let (text, more) = match ending {
+        Some(_) => match Image::keep(&body, &context.services.home.images()) {
+            Ok(image) => {
+                output.image = Some(image);
+                (String::new(), None)
+            }
+            Err(why) => (String::new(), Some(format!("You cannot see it as it is: {why:#}."))),
+        },
+        None => match context.text_of_document(body).await? {
+            Ok(text) => context.first_part(&text),
+            Err(failure) => (failure.outside.unwrap_or_default().1, Some(failure.note)),
+        },
+    };
+    output.note.extend(more.map(|more| format!("\n{more}")));
+    Ok(output.with_outside("web", format!("{trail}{saved}\n{text}")))
 }

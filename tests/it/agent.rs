@@ -21,7 +21,7 @@ fn the_first_request_is_small_and_lists_the_core_tools() {
         .collect();
     assert_eq!(
         names.join(" "),
-        "edit_file find_tools forget read_file read_skill recall remember run_python run_shell schedule send_file use_tool web_fetch write_file"
+        "edit_file find_tools forget read_file read_skill recall remember run_python run_shell schedule send_file use_tool web_fetch web_search write_file"
     );
     assert_has(&request.last("system"), "/folders/archive: the owner's, read-only");
     assert_has(&request.last("user"), " Pacific/Auckland]\nhi");

@@ -15,7 +15,8 @@ pub fn beating() -> Steward {
 /// Passes one slot, and returns once anything that it set off has ended.
 pub fn beat(steward: &Steward) {
     steward.execute("UPDATE tasks SET due_at = 1");
-    steward.run(&["tasks", "revoke", "heartbeat"]);
+    // An order that changes nothing has the scheduler look, and stops no run that has begun by the clock.
+    steward.run(&["tasks", "resume", "heartbeat"]);
     let busy =
         "SELECT name FROM tasks WHERE due_at = 1 UNION SELECT chat FROM jobs WHERE ending IS NULL";
     wait_for("the heartbeat", || steward.query(busy).is_empty().then_some(()));

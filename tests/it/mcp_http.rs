@@ -50,7 +50,7 @@ fn a_server_on_either_sdk_works_also_after_it_is_killed() {
         let _server = SdkServer::start(sdk, port, options);
         assert_has(&steward.telegram.exchange("/policy allow mcp.sums.*"), "Added");
         let (result, questions) = steward.answering("No", using("mcp.sums.picture", json!({})));
-        assert_has(&result, "Saved /workspace/received/sums-");
+        assert_has(&result, "-sums.png");
         assert_eq!((steward.model.latest().images(), questions.len()), (1, 0));
         assert_has(&steward.answering("No", using("mcp.sums.die", json!({}))).0, "Outcome unknown");
         assert_has(

@@ -80,9 +80,12 @@ fn a_hundred_heartbeats_share_one_instance() {
         steward.write("home/HEARTBEAT.md", format!("- Check {number}"));
         steward.execute("DELETE FROM usage");
         beat(&steward);
+        let ending = steward.query("SELECT id || ending FROM jobs ORDER BY id DESC LIMIT 2");
+        assert_eq!(instances.lock().unwrap().len(), number + 1, "{ending:?}");
     }
     let instances = instances.lock().unwrap();
-    assert_eq!(*instances, vec![instances[0].clone(); 100]);
+    let distinct: std::collections::BTreeSet<_> = instances.iter().collect();
+    assert_eq!((instances.len(), distinct.len()), (100, 1), "{distinct:?}");
     assert_eq!(steward.containers().len(), 1);
 }
 

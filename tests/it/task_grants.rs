@@ -17,7 +17,7 @@ fn post(url: String, body: &str) -> (&'static str, Value) {
 
 /// Has the task make these calls, and returns their results once it has reported.
 #[track_caller]
-fn run(steward: &Steward, name: &str, wanted: &[(&str, Value)]) -> Vec<String> {
+pub fn run(steward: &Steward, name: &str, wanted: &[(&str, Value)]) -> Vec<String> {
     steward.model.will([calls(wanted), say("Briefing")]);
     steward.make_due(name);
     let is_over = format!(

@@ -218,13 +218,15 @@ fn runs_that_overlap_neither_block_each_other_nor_share_changes() {
         "Receipt: 2 files added. To take it back: steward undo 2",
     );
     assert_has(&steward.telegram.exchange("/undo"), "I am still working");
+    // The list is by the second in which each ended.
+    std::thread::sleep(std::time::Duration::from_secs(1));
     steward.write("home/workspace/over", "");
     assert_eq!(steward.telegram.next().text, "slow");
 
     assert_has(&steward.run(&["undo", "--list"]).out, "\"quick job\": 2 files added");
     let listed: Value =
         serde_json::from_str(&steward.run(&["undo", "--list", "--json"]).out).unwrap();
-    assert_eq!((&listed[0]["run"], &listed[1]["request"]), (&json!(2), &json!("slow job")));
+    assert_eq!((&listed[1]["run"], &listed[0]["request"]), (&json!(2), &json!("slow job")));
     assert_has(&steward.telegram.exchange("/undo"), "Undid \"slow job\"");
     assert_eq!(on_host(&steward.path("notes"), "echo *"), "quick quick-too todo.md");
 }

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, reason = "each user takes only a part")]
 
+pub mod accounts;
 pub mod mcp;
 pub mod model;
 pub mod site;

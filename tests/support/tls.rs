@@ -16,6 +16,13 @@ pub static AUTHORITY: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::ne
     CertifiedIssuer::self_signed(own, KeyPair::generate().unwrap()).unwrap()
 });
 
+/// As PEM, for a server that is another program.
+pub fn certificate_and_key(name: &str) -> String {
+    let (key, leaf) =
+        (KeyPair::generate().unwrap(), CertificateParams::new([name.into()]).unwrap());
+    leaf.signed_by(&key, &AUTHORITY).unwrap().pem() + &key.serialize_pem()
+}
+
 pub struct TlsListener(pub TcpListener, pub TlsAcceptor);
 
 pub fn acceptor(name: &str, is_trusted: bool) -> TlsAcceptor {

@@ -246,8 +246,8 @@ impl Server {
                 .collect(),
             folders,
             packages: packages.into_iter().map(|Word(name)| name).collect(),
-            mounts: Vec::new(),
             image,
+            ..<_>::default()
         }
     }
 }

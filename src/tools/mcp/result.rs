@@ -1,13 +1,13 @@
 //! A server's answer, as the model gets it. All of it is outside text.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rmcp::model::{ContentBlock, ResourceContents};
 use serde_json::Value;
 
 use super::session::Answer;
 use crate::config::scrub;
-use crate::folders::{RECEIVED, SandboxPath};
+use crate::folders::SandboxPath;
 use crate::model::Image;
 use crate::text;
 use crate::tools::{Context, Output};
@@ -93,15 +93,8 @@ fn is_told(data: &Value, texts: &[String]) -> bool {
 }
 
 fn save(content: &[u8], media_type: &str, server: &str, context: &Context) -> Result<SandboxPath> {
-    ensure!(!context.services.gate.policy.current().chat.read_only, "read-only mode is on");
     let ending = media_type.rsplit('/').next().filter(|ending| {
         (1..=5).contains(&ending.len()) && ending.bytes().all(|c| c.is_ascii_alphanumeric())
     });
-    let path = format!(
-        "{RECEIVED}/{server}-{}.{}",
-        &blake3::hash(content).to_hex()[..8],
-        ending.unwrap_or("bin")
-    );
-    let path = SandboxPath::try_from(path).map_err(anyhow::Error::msg)?;
-    context.services.folders.write(&path, content).map(|()| path)
+    context.receive(&format!("{server}.{}", ending.unwrap_or("bin")), content)
 }

@@ -173,8 +173,10 @@ async fn run(
     let (call, pace) = set_up(context, &mut None).await?;
     let (program, environment) = (pace.program.clone(), environment::variables(context));
     let command = Command { language, environment, authority: authority.pem.clone() };
+    let is_whole = context.enclosure.as_ref().is_some_and(|(own, _)| own.is_printed_whole);
     let readable = context.enclosure.as_ref().map_or(folders, |(_, outer)| outer);
-    let (desk, mut printed) = (Desk::open(context, &pace), LongOutput::new(readable));
+    let (desk, mut printed) =
+        (Desk::open(context, &pace), LongOutput::new(readable).kept_whole(is_whole));
     let (on_output, on_connection) =
         (|bytes: &[u8]| printed.push(bytes), |service, channel| desk.serve(service, channel));
     let ending = call.run(command, source, pace.allow(time_limit), on_output, on_connection).await;

@@ -32,6 +32,8 @@ pub struct Enclosure {
     /// Each by its name in the sandbox.
     pub mounts: Vec<(&'static str, PathBuf, Access)>,
     pub image: Option<String>,
+    /// Its output is for Steward, and is not shortened for the model.
+    pub is_printed_whole: bool,
 }
 
 /// Storage for one call, which goes when this does.

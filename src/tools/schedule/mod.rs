@@ -7,10 +7,10 @@ mod set_up;
 
 use anyhow::{Context as _, Result, ensure};
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use super::registry::register;
-use super::{Context, Output, Tool};
+use super::{Context, Output, Tool, unless_blank};
 use crate::gate::{Action, ActionKind, Describe, Permit, Role, Tier};
 use crate::store::{Outcome, Tx};
 use crate::tasks::{self, OWNER, Order};
@@ -70,11 +70,6 @@ pub struct Schedule {
 
 register!(Schedule);
 
-/// Some models fill in every argument.
-fn unless_blank<'de, D: Deserializer<'de>>(value: D) -> Result<Option<String>, D::Error> {
-    Ok(Option::<String>::deserialize(value)?.filter(|text| !text.trim().is_empty()))
-}
-
 /// Harmless in itself: what it would change goes through the gate once that is worked out.
 impl Describe for Schedule {
     fn describe(&self) -> Action {
@@ -110,7 +105,8 @@ impl Tool for Schedule {
         );
         // Any other task runs with all of Steward's tools and folders.
         let is_reminder = action == "create"
-            && [&call.prompt, &call.script, &call.hook].iter().all(|work| work.is_none());
+            && [&call.prompt, &call.script, &call.hook].iter().all(|work| work.is_none())
+            && call.every.as_deref().and_then(tasks::Timing::of_mail).is_none();
         ensure!(
             services.specialist.is_none() || action == "show" || is_reminder,
             "Not run: a specialist can only create reminders, with `message`. The owner can ask Steward itself, or use /tasks."

@@ -8,18 +8,17 @@ use crate::gate::{Action, Grant, Holder, READ, Span, Target, is_read, outside, p
 use crate::secrets::{self, Secrets};
 use crate::tasks::Plan;
 use crate::text;
-use crate::tools::http;
 use crate::tools::run_code::{CONNECT, host_url};
+use crate::tools::{calendar, http};
 
 const MAX_NEEDS: usize = 50;
-const SEND_FORMS: &str =
-    "`sends` takes \"POST https://example.com/path\", with any method, or \"CONNECT HOST:PORT\"";
+const SEND_FORMS: &str = "`sends` takes \"POST https://example.com/path\", with any method, \"CONNECT HOST:PORT\", or \"MARK_FREE organiser@example.com\"";
 
 fn need(action: &str, target: Target) -> Result<Action> {
     let action = if is_read(action) { http::GET.name } else { action };
     let kind = http::ACTIONS
         .iter()
-        .chain([&CONNECT])
+        .chain([&CONNECT, &calendar::FREE])
         .find(|kind| kind.name == action && kind.name != http::OTHER.name);
     Ok(Action { target, span: Span::Task, ..Action::new(*kind.context(SEND_FORMS)?, "", "") })
 }
@@ -28,6 +27,7 @@ fn send(written: &str) -> Result<Action> {
     let (method, target) = written.trim().split_once(' ').context(SEND_FORMS)?;
     let action = match method.to_lowercase().as_str() {
         "connect" => CONNECT.name.into(),
+        "mark_free" => calendar::FREE.name.into(),
         method => format!("http.{method}"),
     };
     ensure!(!target.contains(['*', '{']), "a send names one exact URL, with no pattern");

@@ -25,8 +25,7 @@ pub struct Proposal {
 impl Describe for Proposal {
     fn describe(&self) -> Action {
         let Self { task: Task { id, name, plan, .. }, needs, had } = self;
-        let (is_hook, when) =
-            (matches!(plan.timing, Timing::Hook(_)), plan.timing.describe(name, plan.zone));
+        let (is_hook, when) = (plan.timing.has_input(), plan.timing.describe(name, plan.zone));
         let verb = if *id == 0 { "Set up" } else { "Change" };
         let wanted = needs.iter().filter_map(|(holder, need)| {
             Some(TaskGrant { grant: Grant::of(need)?, holder: *holder, rule: None })
@@ -177,8 +176,16 @@ impl Schedule {
             None => old.map_or(services.tasks.zone, |old| old.zone),
         };
         let times = [&self.at, &self.every, &self.cron].map(|text| text.as_deref().map(str::trim));
+        let mut of_mail = times[1].and_then(Timing::of_mail).transpose()?;
+        if let Some(Timing::Mail { to, .. }) = &mut of_mail {
+            ensure!(times[0].or(times[2]).is_none(), "a task for new mail has no `at` or `cron`");
+            if !to.is_empty() || services.mail.all().is_empty() {
+                to.clone_from(&services.mail.find(Some(to))?.name);
+            }
+        }
         let timing = match (
-            Timing::from_speech(times, now, zone)?,
+            of_mail
+                .map_or_else(|| Timing::from_speech(times, now, zone), |timing| Ok(Some(timing)))?,
             &self.hook,
             old.map(|old| &old.timing),
         ) {

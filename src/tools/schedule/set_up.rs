@@ -83,7 +83,7 @@ impl Proposal {
             Ok(told)
         };
         let saved = store.synced_tx(save)?;
-        match task.plan.script().filter(|_| !matches!(task.plan.timing, Timing::Hook(_))) {
+        match task.plan.script().filter(|_| !task.plan.timing.has_input()) {
             Some(script) => Ok(try_out(script, &task, saved, context).await),
             None => Ok(Output::note(saved)),
         }

@@ -1,0 +1,83 @@
+//! Hands one message to an account's SMTP server.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use lettre::Address;
+use lettre::transport::smtp::authentication::{Credentials, Mechanism};
+use lettre::transport::smtp::client::{AsyncSmtpConnection, TlsParameters};
+use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
+use lettre::transport::smtp::extension::{ClientId, Extension, MailParameter};
+use tokio::time::timeout;
+
+use super::{Account, Login};
+use crate::net::{Net, Unanswered};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const SENDING_TIME: Duration = Duration::from_mins(10);
+
+impl Account {
+    /// To all of them or to none. Unless the error is [`Unanswered`], nothing was sent.
+    pub async fn send(&self, net: &Net, to: &[Address], message: &[u8]) -> Result<()> {
+        let server = self.config.smtp.as_ref().context("the account has no `smtp` server")?;
+        let port = server.port.unwrap_or(if server.uses_starttls { 587 } else { 465 });
+        let prepare = async {
+            let (login, own) = (self.login_at(server, port, net).await?, ClientId::default());
+            let tls = TlsParameters::new(server.host.clone())?;
+            let from_start = Some(tls.clone()).filter(|_| !server.uses_starttls);
+            let mut smtp = AsyncSmtpConnection::connect_tokio1(
+                (&*server.host, port),
+                Some(PATIENCE),
+                &own,
+                from_start,
+                None,
+            )
+            .await?;
+            if server.uses_starttls {
+                smtp.starttls(tls, &own).await?;
+            }
+            let (ways, key) = match &login {
+                Login::Password(key) => (&[Mechanism::Plain, Mechanism::Login][..], key),
+                Login::Token(key) => (&[Mechanism::Xoauth2][..], key),
+            };
+            match smtp.auth(ways, &Credentials::new(self.user().into(), key.expose().into())).await
+            {
+                Ok(_) => {}
+                Err(why) if why.is_permanent() => return Err(self.refused(&login, net).await),
+                Err(why) if why.is_client() => bail!("it takes no login of this kind"),
+                Err(_) => bail!("it takes no login just now"),
+            }
+            let from: Address = self.config.address.parse()?;
+            let is_ascii = to.iter().chain([&from]).all(|address| address.to_string().is_ascii());
+            ensure!(
+                is_ascii || smtp.server_info().supports_feature(Extension::SmtpUtfEight),
+                "it takes only ASCII addresses"
+            );
+            smtp.command(Mail::new(
+                Some(from),
+                Vec::from_iter((!is_ascii).then_some(MailParameter::SmtpUtfEight)),
+            ))
+            .await?;
+            for address in to {
+                smtp.command(Rcpt::new(address.clone(), Vec::new()))
+                    .await
+                    .with_context(|| format!("it refuses {address}"))?;
+            }
+            smtp.command(Data).await?;
+            Ok(smtp)
+        };
+        let prepared = timeout(2 * PATIENCE, prepare).await.context("it does not answer").flatten();
+        let mut smtp = prepared.with_context(|| format!("{}:{port}", server.host))?;
+        match timeout(SENDING_TIME, smtp.message(message)).await {
+            Ok(Ok(_)) => {
+                let _ = timeout(Duration::from_secs(2), smtp.quit()).await;
+                Ok(())
+            }
+            Ok(Err(why)) if why.status().is_some() => {
+                Err(anyhow!("the server refuses the message: {why}"))
+            }
+            Ok(Err(why)) => Err(Unanswered(why.to_string()).into()),
+            Err(_) => Err(Unanswered("it took too long".into()).into()),
+        }
+    }
+}
