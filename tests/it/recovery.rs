@@ -238,6 +238,8 @@ fn what_was_done_while_the_disk_filled_is_reported_as_done_and_can_be_undone() {
     steward.policy("rules: [{action: http.post, decision: allow}]");
     let Some(disk) = Disk::mount(steward.path("home/state")).map(Arc::new) else { return };
     steward.serve();
+    // A folder whose first checkpoint finds the disk full is read-only for that run.
+    steward.answering("No", bash("true"));
     let waits = |steward: &Steward| steward.log().matches("is the disk full?").count();
     let filling = Arc::downgrade(&disk);
     steward.site.answer_with(move |_| filling.upgrade().unwrap().fill());
@@ -256,7 +258,7 @@ fn what_was_done_while_the_disk_filled_is_reported_as_done_and_can_be_undone() {
     disk.free();
     assert_eq!(steward.telegram.next().text, "done");
     let results = steward.model.latest().contents("tool");
-    assert!(results[0].contains("HTTP 200") && results[1].contains("removed"), "{results:?}");
+    assert!(results[1].contains("HTTP 200") && results[2].contains("removed"), "{results:?}");
     assert_has(&steward.telegram.receipt().text, "1 file added, 1 deleted");
     assert_has(&steward.telegram.exchange("/undo"), "Undid");
     assert_eq!(steward.read("notes/todo.md"), "buy milk\n");

@@ -20,6 +20,12 @@ struct Terminal {
     child: std::process::Child,
 }
 
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
 impl Terminal {
     fn open(steward: &Steward) -> Self {
         Self::running(steward, &["chat"])
