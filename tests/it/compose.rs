@@ -40,6 +40,8 @@ impl Stack {
             "Cargo.toml",
             "Cargo.lock",
             "SOUL.md",
+            "build.rs",
+            "skills",
             "src",
             "sandbox-image",
         ];
