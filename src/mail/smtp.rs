@@ -5,15 +5,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use lettre::Address;
 use lettre::transport::smtp::authentication::{Credentials, Mechanism};
-use lettre::transport::smtp::client::{AsyncSmtpConnection, TlsParameters};
 use lettre::transport::smtp::commands::{Data, Mail, Rcpt};
-use lettre::transport::smtp::extension::{ClientId, Extension, MailParameter};
+use lettre::transport::smtp::extension::{Extension, MailParameter};
 use tokio::time::timeout;
 
 use super::{Account, Login};
 use crate::net::{Net, Unanswered};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_mins(2);
 const SENDING_TIME: Duration = Duration::from_mins(10);
 
 impl Account {
@@ -22,20 +21,8 @@ impl Account {
         let server = self.config.smtp.as_ref().context("the account has no `smtp` server")?;
         let port = server.port.unwrap_or(if server.uses_starttls { 587 } else { 465 });
         let prepare = async {
-            let (login, own) = (self.login_at(server, port, net).await?, ClientId::default());
-            let tls = TlsParameters::new(server.host.clone())?;
-            let from_start = Some(tls.clone()).filter(|_| !server.uses_starttls);
-            let mut smtp = AsyncSmtpConnection::connect_tokio1(
-                (&*server.host, port),
-                Some(PATIENCE),
-                &own,
-                from_start,
-                None,
-            )
-            .await?;
-            if server.uses_starttls {
-                smtp.starttls(tls, &own).await?;
-            }
+            let login = self.login_at(server, port, net).await?;
+            let mut smtp = Net::dial_smtp(&server.host, port, server.uses_starttls).await?;
             let (ways, key) = match &login {
                 Login::Password(key) => (&[Mechanism::Plain, Mechanism::Login][..], key),
                 Login::Token(key) => (&[Mechanism::Xoauth2][..], key),
@@ -66,7 +53,7 @@ impl Account {
             smtp.command(Data).await?;
             Ok(smtp)
         };
-        let prepared = timeout(2 * PATIENCE, prepare).await.context("it does not answer").flatten();
+        let prepared = timeout(PATIENCE, prepare).await.context("it does not answer").flatten();
         let mut smtp = prepared.with_context(|| format!("{}:{port}", server.host))?;
         match timeout(SENDING_TIME, smtp.message(message)).await {
             Ok(Ok(_)) => {

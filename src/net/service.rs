@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::StreamExt;
+use lettre::transport::smtp::client::{AsyncSmtpConnection, TlsParameters};
+use lettre::transport::smtp::extension::ClientId;
 use reqwest::header::{AUTHORIZATION, HeaderMap};
 use tokio::net::TcpStream;
 use url::Url;
@@ -51,6 +53,28 @@ impl Net {
     pub async fn secure(stream: TcpStream, host: &str) -> Result<SecureStream> {
         let connector = tokio_rustls::TlsConnector::from(std::sync::Arc::new(super::tls()?));
         connector.connect(host.to_owned().try_into()?, stream).await.context("TLS did not begin")
+    }
+
+    /// Returns once TLS has begun.
+    pub async fn dial_smtp(
+        host: &str,
+        port: u16,
+        uses_starttls: bool,
+    ) -> Result<AsyncSmtpConnection> {
+        let (tls, own) = (TlsParameters::new(host.into())?, ClientId::default());
+        let from_start = Some(tls.clone()).filter(|_| !uses_starttls);
+        let mut smtp = AsyncSmtpConnection::connect_tokio1(
+            (host, port),
+            Some(PATIENCE),
+            &own,
+            from_start,
+            None,
+        )
+        .await?;
+        if uses_starttls {
+            smtp.starttls(tls, &own).await?;
+        }
+        Ok(smtp)
     }
 
     /// Follows no redirect. Unless the error is [`Unanswered`], nothing was sent.
