@@ -28,13 +28,15 @@ use crate::protocol::Chats;
 use crate::sandbox::Sandbox;
 use crate::scheduler::Scheduler;
 use crate::secrets::Secrets;
+use crate::share::Share;
 use crate::skills::Skills;
 use crate::store::Store;
 use crate::tasks::Tasks;
 use crate::text;
 use crate::tools::mcp::Servers;
-use crate::tools::{self, Scratch, Services};
+use crate::tools::{self, Browser, Scratch, Services};
 use crate::undo::Undo;
+use crate::voice::Voice;
 
 const INSTALL_ID_FILE: &str = ".install-id";
 
@@ -131,6 +133,9 @@ impl Core {
         self.parts.shutdown().await;
         self.gateway.shut_down().await;
         services.mcp.shut_down();
+        if let Some(browser) = &services.browser {
+            browser.shut_down().await;
+        }
         services.sandbox.shut_down().await;
         let _ = tokio::time::timeout(Duration::from_secs(3), services.undo.idle()).await;
     }
@@ -175,7 +180,16 @@ fn build_services(
         specialist: None,
         calendars: Calendars::new(config).into(),
         mail: Mailboxes::new(&config.mail).into(),
+        browser: Browser::new(&config.browser).map(Arc::new),
+        share: config
+            .share
+            .url
+            .as_ref()
+            .map(|url| Share::open(home, url))
+            .transpose()?
+            .map(Arc::new),
         search: config.search.clone(),
+        voice: Voice::new(loaded, store.clone())?.into(),
         gate: Gate::new(store.clone(), policy, secrets.clone(), config.budget.outward_writes)
             .into(),
         sandbox: Sandbox::new(

@@ -23,6 +23,7 @@ mod sandbox;
 mod scheduler;
 mod search;
 mod secrets;
+mod share;
 mod skills;
 mod specialists;
 mod store;
@@ -30,6 +31,7 @@ mod tasks;
 mod text;
 pub mod tools;
 mod undo;
+mod voice;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -189,7 +189,7 @@ impl Run<'_> {
         let origin = Origin::new(self.conversation, step, self.state.clone());
         let verdict = tokio::select! {
             biased;
-            verdict = gate::ask(self.store, &origin, 0, question) => verdict?,
+            verdict = gate::ask(self.store, &origin, 0, question, None) => verdict?,
             // The day has turned, or the owner has raised its limit elsewhere.
             lifted = self.until_written_to_within_budget(), if stays_open => return lifted.map(|()| false),
         };

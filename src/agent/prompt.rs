@@ -107,7 +107,7 @@ pub fn user_message(
     zone: Zone,
 ) -> Result<Message> {
     outside::note_owner_urls(tx, conversation, &incoming.text)?;
-    let fence = |source, text| outside::fence(tx, conversation, source, text);
+    let fence = |source: &str, text: &str| outside::fence(tx, conversation, source, text);
     let mut lines =
         vec![format!("[{} {}]", at.with_timezone(&zone.0).format("%a %Y-%m-%d %H:%M"), zone.0)];
     let mut images = Vec::new();
@@ -132,7 +132,7 @@ pub fn user_message(
             .map(|kind| format!("[It came with an attachment that you cannot see: {kind}.]")),
     );
     match saved {
-        Some(Saved { path, bytes, image }) => {
+        Some(Saved { path, bytes, image, heard }) => {
             // Neither its name nor what an image shows need be the owner's own words.
             tx.mark(conversation)?;
             let place = path.map(|path| format!(", and saved as {path}")).unwrap_or_default();
@@ -142,6 +142,18 @@ pub fn user_message(
                 Some(Err(why)) => lines.push(format!("[You cannot see it as it is: {why:#}.]")),
                 None => {}
             }
+            match heard {
+                Some(Ok((words, rest))) => {
+                    lines.extend([fence("what is said in it", &words)?].into_iter().chain(rest))
+                }
+                Some(Err(_)) => {
+                    lines.push("[It could not be transcribed, and they have been told why.]".into())
+                }
+                None => {}
+            }
+        }
+        None if incoming.is_spoken() => {
+            lines.push("[Spoken, and transcribed, so a word may be misheard.]".into())
         }
         None => lines.extend(
             incoming

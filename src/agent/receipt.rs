@@ -6,12 +6,12 @@ use anyhow::Result;
 use url::Url;
 
 use super::budget::offers_of;
-use crate::gate::{MCP, is_send};
+use crate::gate::{BROWSER_ACT, BROWSER_UPLOAD, MCP, is_send};
 use crate::net::site_name;
 use crate::protocol::Event;
 use crate::store::{Deed, List, Outcome, RunId, Tx};
 use crate::text::{self, count, reveal_invisible};
-use crate::tools::{EDIT_INSTRUCTIONS, FORGET, INSTALL_SKILL, SAVE_SKILL, SEARCH};
+use crate::tools::{EDIT_INSTRUCTIONS, FORGET, INSTALL_SKILL, PUBLISH, SAVE_SKILL, SEARCH};
 
 const MOST_LISTED: usize = 5;
 
@@ -142,6 +142,16 @@ fn other_change(deed: &Deed) -> Option<String> {
         }),
         ("mail.send", true) => Some(format!("mailed {}", deed.target)),
         ("mail.send", false) => Some(format!("mail to {} ({})", deed.target, deed.outcome)),
+        (action, true) if action == PUBLISH.name => Some(format!("published {}", deed.target)),
+        ("share.delete", true) => Some(format!("done: {}", deed.summary)),
+        (action @ (BROWSER_ACT | BROWSER_UPLOAD), _) => {
+            let (site, is_upload) =
+                (site_name(&deed.target.parse().ok()?), action == BROWSER_UPLOAD);
+            Some(format!(
+                "{} {site}",
+                if is_upload { "uploaded to" } else { "typed or clicked on" }
+            ))
+        }
         ("mail.draft", true) => Some("saved a draft".into()),
         (action, is_done) if action.starts_with("calendar.") && deed.is_outward => {
             Some(format!("{}: {}", if is_done { "done" } else { &deed.outcome }, deed.summary))

@@ -213,9 +213,16 @@ impl<'a> Run<'a> {
         }
         if reply.calls.is_empty() {
             let cut = cut_off.map(|why| format!("\n\n({why})")).unwrap_or_default();
+            let voice = &self.services.voice;
+            let is_said_aloud = voice.can_speak()
+                && tx.was_asked_aloud(conversation)?
+                && voice.would_answer(&reply.text);
             tx.close_taken_messages(conversation)?;
             tx.enqueue(conversation, Event::reply(ReplyKind::Answer, reply.text.clone() + &cut))?;
             receipt::end_run(tx, conversation)?;
+            is_said_aloud
+                .then(|| tx.enqueue(conversation, Event::Aloud(reply.text.clone())))
+                .transpose()?;
         } else if reply.text.len() > LONGEST_ASIDE {
             tx.enqueue(conversation, Event::reply(ReplyKind::Interim, &reply.text))?;
         } else if !reply.text.trim().is_empty() {

@@ -84,7 +84,7 @@ impl Screen {
                 (!note.is_empty()).then(|| aside(note));
             }
             Event::File { origin, .. } => print(&format!("File: {origin}\n"))?,
-            Event::Progress(_) | Event::Settled { .. } | Event::Erase { .. } => {}
+            Event::Progress(_) | Event::Settled { .. } | Event::Erase { .. } | Event::Aloud(_) => {}
         }
         Ok(())
     }

@@ -51,7 +51,7 @@ impl Loaded {
             let system = iana_time_zone::get_timezone().ok();
             config.timezone = system.and_then(|name| Zone::try_from(name).ok()).unwrap_or_default();
         }
-        if let Some((key, rule)) = out_of_range(&config) {
+        if let Some((key, rule)) = out_of_range(&config).or(config.voice.fault()) {
             return Err(source.error_at(&key.split('.').collect::<Vec<_>>(), rule));
         }
         super::accounts::check(&config, &source)?;
@@ -177,6 +177,7 @@ fn out_of_range(config: &Config) -> Option<(&'static str, &'static str)> {
         ),
         ((1..=1000).contains(&budget.steps), "budget.steps", "must be from 1 to 1000"),
         (SANE_TIME.contains(&heartbeat.every), "heartbeat.every", "must be from 1s to 24h"),
+        (SANE_TIME.contains(&config.browser.idle), "browser.idle", "must be from 1s to 24h"),
         (heartbeat.daily_tokens > 0, "heartbeat.daily_tokens", "must be above 0"),
         (
             (ByteSize::kib(1)..=ByteSize::mib(1)).contains(&memory.budget),

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::{Provider, Secret, Servers, ServiceUrl};
+use super::{ModelService, Secret, Servers, ServiceUrl};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -18,13 +18,6 @@ pub struct MemoryConfig {
     pub embedding_key: Option<Secret>,
     pub remote: Option<String>,
     pub remote_token: Option<Secret>,
-}
-
-#[derive(Clone, Debug)]
-pub struct EmbedderSpec {
-    pub url: ServiceUrl,
-    pub model: String,
-    pub key: Option<Secret>,
 }
 
 impl Default for MemoryConfig {
@@ -45,15 +38,7 @@ impl Default for MemoryConfig {
 }
 
 impl MemoryConfig {
-    /// A provider's key goes only to its own server.
-    pub fn embedder(&self, servers: &Servers) -> Option<EmbedderSpec> {
-        let url = self.embedding_url.clone().unwrap_or_else(|| servers.url_of(Provider::OpenAi));
-        let known =
-            servers.keys.iter().find(|(server, _)| *server == url).map(|(_, key)| key.clone());
-        Some(EmbedderSpec {
-            model: self.embedding_model.clone()?,
-            key: self.embedding_key.clone().or(known),
-            url,
-        })
+    pub fn embedder(&self, servers: &Servers) -> Option<ModelService> {
+        servers.service(&self.embedding_model, &self.embedding_url, &self.embedding_key)
     }
 }

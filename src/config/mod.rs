@@ -12,6 +12,7 @@ mod memory;
 mod model;
 mod secret;
 mod short;
+mod voice;
 pub mod yaml;
 
 use std::collections::BTreeMap;
@@ -32,10 +33,11 @@ pub use self::heartbeat::HeartbeatConfig;
 pub use self::home::{FIRST_SOUL, Home, decode_text, read_text, write_private};
 pub use self::load::Loaded;
 pub use self::mcp::{McpConfig, Word};
-pub use self::memory::{EmbedderSpec, MemoryConfig};
-pub use self::model::{Api, ModelConfig, ModelSpec, Price, Provider, Servers};
+pub use self::memory::MemoryConfig;
+pub use self::model::{Api, ModelConfig, ModelService, ModelSpec, Price, Provider, Servers};
 pub use self::secret::{Secret, scrub};
 pub use self::short::Short;
+pub use self::voice::VoiceConfig;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -54,6 +56,9 @@ pub struct Config {
     pub calendars: BTreeMap<String, DavConfig>,
     pub contacts: BTreeMap<String, DavConfig>,
     pub mail: BTreeMap<String, MailConfig>,
+    pub voice: VoiceConfig,
+    pub share: ShareConfig,
+    pub browser: BrowserConfig,
     #[serde(alias = "mcp_servers", alias = "mcpServers")]
     pub mcp: BTreeMap<String, McpConfig>,
 }
@@ -86,6 +91,22 @@ pub struct Member {
 pub struct HttpConfig {
     pub listen: SocketAddr,
     pub token: Option<Secret>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ShareConfig {
+    /// Where the owner's devices reach Steward's HTTP port. Without it, nothing is served.
+    pub url: Option<ServiceUrl>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BrowserConfig {
+    /// Without it, there is no browser.
+    pub image: Option<String>,
+    #[serde(with = "humantime_serde")]
+    pub idle: Duration,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -168,6 +189,12 @@ impl Default for TelegramConfig {
 impl Default for HttpConfig {
     fn default() -> Self {
         Self { listen: ([127, 0, 0, 1], 8080).into(), token: None }
+    }
+}
+
+impl Default for BrowserConfig {
+    fn default() -> Self {
+        Self { image: None, idle: Duration::from_mins(10) }
     }
 }
 

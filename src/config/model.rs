@@ -77,6 +77,14 @@ pub struct Servers {
     pub keys: Vec<(ServiceUrl, Secret)>,
 }
 
+/// A model for embeddings or audio, on a server with OpenAI's API.
+#[derive(Clone, Debug)]
+pub struct ModelService {
+    pub url: ServiceUrl,
+    pub model: String,
+    pub key: Option<Secret>,
+}
+
 impl Default for ModelConfig {
     fn default() -> Self {
         let (api, name, base_url, api_key, reasoning_effort, price, fallbacks) = <_>::default();
@@ -146,6 +154,18 @@ impl Provider {
 }
 
 impl Servers {
+    /// A provider's key goes only to its own server.
+    pub fn service(
+        &self,
+        model: &Option<String>,
+        url: &Option<ServiceUrl>,
+        key: &Option<Secret>,
+    ) -> Option<ModelService> {
+        let url = url.clone().unwrap_or_else(|| self.url_of(Provider::OpenAi));
+        let known = self.keys.iter().find(|(server, _)| *server == url).map(|(_, key)| key.clone());
+        Some(ModelService { model: model.clone()?, key: key.clone().or(known), url })
+    }
+
     pub fn url_of(&self, provider: Provider) -> ServiceUrl {
         let named = match provider {
             Provider::OpenAi => &self.openai,

@@ -10,6 +10,7 @@ use url::Url;
 
 use crate::folders::SandboxPath;
 use crate::net::host_name;
+use crate::protocol::Event;
 use crate::text;
 
 /// The name for all three reads together, in a rule or a grant.
@@ -23,6 +24,10 @@ pub const PLUGIN: &str = "plugin.";
 
 /// Its target is an event's organiser, so a grant can be for one sender's invitations.
 pub const MARK_FREE: &str = "calendar.mark_free";
+
+/// Their target is a site, on which one yes lasts for the run.
+pub const BROWSER_ACT: &str = "browser.act";
+pub const BROWSER_UPLOAD: &str = "browser.upload";
 
 pub fn is_read(action: &str) -> bool {
     READS.contains(&action)
@@ -99,6 +104,8 @@ pub struct Action {
     pub span: Span,
     /// Something that the owner should know before answering.
     pub remark: Option<String>,
+    /// A file that is shown just before the question.
+    pub picture: Option<Event>,
     /// For a question about several actions at once. Each is judged by itself.
     pub parts: Vec<Action>,
 }
@@ -131,6 +138,7 @@ impl Action {
             is_instruction: false,
             span: Span::Once,
             remark: None,
+            picture: None,
             parts: Vec::new(),
         }
     }

@@ -100,7 +100,8 @@ impl Gate {
         let for_run = self.grants_for_run(action, origin);
         let always: Vec<_> = action.leaves().iter().filter_map(Grant::of).collect();
         let question = self.word(action, judged, origin, &for_run, &always)?;
-        let verdict = question::ask(&self.store, origin, nth, question).await?;
+        let verdict =
+            question::ask(&self.store, origin, nth, question, action.picture.clone()).await?;
 
         if verdict == Verdict::Always {
             match origin.run.mandate.as_ref().filter(|mandate| mandate.role == Role::Draft) {

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::action::{MARK_FREE, READ, is_read};
+use super::action::{BROWSER_ACT, BROWSER_UPLOAD, MARK_FREE, READ, is_read};
 use super::{Action, Holder, Ruling, Target};
 use crate::net::site_name;
 use crate::text::digest;
@@ -70,6 +70,10 @@ impl fmt::Display for Grant {
             None if action == MARK_FREE => {
                 write!(formatter, "marking events from {target} as free")
             }
+            None if action == BROWSER_ACT => {
+                write!(formatter, "any typing and clicking on {target}")
+            }
+            None if action == BROWSER_UPLOAD => write!(formatter, "uploading any file to {target}"),
             None if action == SCRIPT => write!(formatter, "running its script"),
             None => write!(formatter, "connections to {target}"),
         }?;

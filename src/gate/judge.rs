@@ -6,7 +6,10 @@ use anyhow::Result;
 use tokio::time::Instant;
 
 use super::live_policy::{InForce, can_loosen};
-use super::{Action, Decision, Gate, Grant, MCP, Origin, Role, Ruling, Span, Tier, is_read};
+use super::{
+    Action, BROWSER_ACT, BROWSER_UPLOAD, Decision, Gate, Grant, MCP, Origin, Role, Ruling, Span,
+    Tier, is_read,
+};
 use crate::lock;
 use crate::net::Reach;
 use crate::store::Author;
@@ -151,7 +154,8 @@ impl Gate {
     ) -> Result<Option<[&'static str; 2]>> {
         let target = crate::config::scrub(&action.target.to_string());
         // A download that a program broke off is tried again as a matter of course.
-        let is_routine = action.span != Span::Once;
+        let is_routine =
+            action.span != Span::Once && ![BROWSER_ACT, BROWSER_UPLOAD].contains(&action.kind.name);
         let is_definite = !target.is_empty() || action.kind.name.starts_with(MCP);
         let could_repeat = tier >= Tier::ExternallyVisible && !is_routine && is_definite;
         // A task's next run is a new deed, and no repetition.

@@ -21,8 +21,8 @@ use anyhow::{Context, Result, bail};
 use tokio::time::Instant;
 
 pub use self::action::{
-    Action, ActionKind, Decision, Describe, MARK_FREE, MCP, PLUGIN, READ, Span, Target, Tier,
-    is_read, is_send,
+    Action, ActionKind, BROWSER_ACT, BROWSER_UPLOAD, Decision, Describe, MARK_FREE, MCP, PLUGIN,
+    READ, Span, Target, Tier, is_read, is_send,
 };
 pub use self::grant::Grant;
 use self::judge::Judgement;
@@ -76,6 +76,8 @@ impl<A> Permit<A> {
 pub enum Refusal {
     #[error("Not run: denied by {0}. Tell the owner, and do not look for another way.")]
     Denied(String),
+    #[error("refused, because {0}")]
+    TurnedDown(&'static str),
     #[error("Not run: the owner said no. Do not try again or look for another way.")]
     Declined,
     #[error("Not run: the owner wrote a message instead of answering. It follows.")]
@@ -175,6 +177,18 @@ impl Gate {
     /// Whether it could go ahead with no question.
     pub fn allows(&self, action: &Action, origin: &Origin) -> bool {
         self.judge(action, origin).is_ok_and(|judged| judged.ruling.decision == Decision::Allow)
+    }
+
+    pub fn would_ask(&self, action: &Action, origin: &Origin) -> bool {
+        self.judge(action, origin).is_ok_and(|judged| judged.ruling.decision == Decision::Confirm)
+    }
+
+    /// Records and returns a refusal that no policy and no yes could lift.
+    pub fn turn_down<T>(&self, action: &Action, origin: &Origin, why: &'static str) -> Result<T> {
+        let ruling = Ruling::new(Decision::Deny, format!("Steward, because {why}"));
+        let judged = Judgement { ruling, ..self.judge(action, origin)? };
+        self.store.tx(|tx| self.record(tx, action, &judged, origin, "denied", Outcome::NotRun))?;
+        bail!(Refusal::TurnedDown(why))
     }
 
     /// Whether policy singles this action out, so that it cannot ride on an earlier decision.

@@ -79,6 +79,10 @@ pub fn note_told(tx: &Tx, conversation: &str, url: &Url) -> Result<()> {
     tx.note_told_site(conversation, &site(url))
 }
 
+pub fn was_told(tx: &Tx, conversation: &str, url: &Url) -> Result<bool> {
+    tx.was_site_told(conversation, &site(url))
+}
+
 /// Notes the links that a public site served. One that was told something supplies only links to
 /// itself, since any other could carry those words on.
 pub fn note_served_urls(

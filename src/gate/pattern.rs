@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatchPattern;
 
-use super::{Decision, MARK_FREE, Target};
+use super::{BROWSER_ACT, BROWSER_UPLOAD, Decision, MARK_FREE, Target};
 use crate::folders::normalize;
 use crate::net::{HostAndPort, host_name};
 
@@ -135,14 +135,21 @@ impl TargetPattern {
                 takes_path(action) && folders.iter().any(meets)
             }
             Scope::Web { path, .. } => {
-                action.starts_with("http.") || (action.starts_with("tcp.") && path == "/")
+                let takes_site =
+                    action.starts_with("tcp.") || [BROWSER_ACT, BROWSER_UPLOAD].contains(&action);
+                takes_url(action) && (!takes_site || path == "/")
             }
         }
     }
 }
 
+pub fn takes_url(action: &str) -> bool {
+    ["http.", "tcp.", "browser."].iter().any(|family| action.starts_with(family))
+        && action != "browser.read"
+}
+
 pub fn takes_path(action: &str) -> bool {
-    action.starts_with("file.") || action == "folder.write"
+    action.starts_with("file.") || ["folder.write", "share.publish"].contains(&action)
 }
 
 pub fn takes_people(action: &str) -> bool {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::action::{MCP, PLUGIN, READ, is_read};
-use super::pattern::{Glob, TargetPattern, takes_path, takes_people};
+use super::pattern::{Glob, TargetPattern, takes_path, takes_people, takes_url};
 use super::{ActionKind, Decision, Target, Tier};
 use crate::config::yaml::Document;
 use crate::folders::SandboxPath;
@@ -168,7 +168,7 @@ impl Vocabulary {
 
     fn unknown_target(&self) -> String {
         format!(
-            "it can never match: http and tcp actions take a host, file actions a path in one \
+            "it can never match: http, tcp and browser actions take a host, file actions and share.publish a path in one \
              of {}, mail.send and calendar.mark_free an address, and others no target",
             self.folders.join(", ")
         )
@@ -183,8 +183,8 @@ pub fn parse_target(action: &str, written: Option<&str>) -> Result<Target> {
         false => web_url(&format!("https://{written}")),
     };
     Ok(match action.split('.').next() {
-        Some("http") => Target::Url(url()?),
         Some("tcp") => Target::Socket(url().context("expected HOST:PORT")?),
+        _ if takes_url(action) => Target::Url(url()?),
         _ if takes_people(action) => Target::people(written.split(',')),
         _ if takes_path(action) => {
             Target::Path(SandboxPath::try_from(written.to_owned()).map_err(anyhow::Error::msg)?)

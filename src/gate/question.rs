@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::Origin;
-use crate::protocol::{Answer, Incoming, Progress, Question, Verdict};
+use crate::protocol::{Answer, Event, Incoming, Progress, Question, Verdict};
 use crate::specialists;
 use crate::store::{Store, StoredQuestion, Tx};
 
@@ -24,6 +24,7 @@ pub async fn ask(
     origin: &Origin,
     nth: u32,
     mut question: Question,
+    picture: Option<Event>,
 ) -> Result<Verdict> {
     let mut changes = store.watch_questions();
     let id = store.tx(|tx| {
@@ -55,6 +56,7 @@ pub async fn ask(
             on_behalf_of(&format!("\"{}\"", mandate.name), &mut question);
             tx.note_tasks_changed();
         }
+        picture.map(|picture| tx.enqueue(asked_in, picture)).transpose()?;
         tx.ask(&origin.conversation, asked_in, &origin.step, nth, &question)?;
         Ok(Some(question.id))
     })?;

@@ -101,6 +101,6 @@ async fn a_question_expires_after_a_day() {
     let database = rusqlite::Connection::open(folder.path().join("db")).unwrap();
     database.execute("UPDATE questions SET at = at - 86400", []).unwrap();
     let origin = Origin::new(CHAT, "1.0".into(), <_>::default());
-    let verdict = question::ask(&gate.store, &origin, 0, question).await;
+    let verdict = question::ask(&gate.store, &origin, 0, question, None).await;
     assert_eq!(verdict.unwrap(), Verdict::Expired);
 }

@@ -30,6 +30,7 @@ use crate::agent::{Agent, Errand};
 use crate::protocol::{Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request};
 use crate::store::{self, Delivery, Feed, Store, Tx};
 use crate::tasks::{Delivered, Offer};
+use crate::voice::DEAF;
 use crate::{gate, lock, text};
 
 /// How long `/stop` and `/undo` wait for what a call has changed to be on record.
@@ -147,6 +148,13 @@ impl Gateway {
             // First too, so that an answer to one that is too old does nothing.
             Offer::settle_all(tx)?;
             match request {
+                Request::Message(message)
+                    if message.is_spoken()
+                        && message.text.is_empty()
+                        && !self.agent().services.voice.can_listen() =>
+                {
+                    tx.notify(conversation, format!("I did not hear that. {DEAF}"))
+                }
                 Request::Message(message) => take_message(tx, conversation, &message),
                 Request::Answer { question, answer } => {
                     take_answer(tx, conversation, &question, answer)

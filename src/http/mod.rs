@@ -1,6 +1,7 @@
 //! The HTTP server. `/health` needs no login, so it says nothing private.
 
 mod hooks;
+mod share;
 
 use std::sync::Arc;
 
@@ -31,7 +32,8 @@ impl Site {
         let routes = Router::new()
             .route("/health", get(health))
             .route("/metrics", get(metrics))
-            .route("/hooks/{name}", post(hooks::post));
+            .route("/hooks/{name}", post(hooks::post))
+            .route("/share/{token}/{name}", get(share::get));
         let routes = routes
             .fallback((StatusCode::NOT_FOUND, "Nothing is here. A hook is at /hooks/NAME.\n"));
         let wrong_method =

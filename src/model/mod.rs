@@ -5,10 +5,12 @@
 
 mod anthropic;
 mod assembly;
+mod audio;
 mod chat;
 mod chat_stream;
 mod choice;
 mod embedding;
+mod endpoint;
 mod error;
 mod image;
 mod message;
@@ -28,6 +30,7 @@ use serde_json::Value;
 
 pub use self::choice::Choices;
 pub use self::embedding::{Embedder, InputRefused};
+pub use self::endpoint::Endpoint;
 pub use self::error::{ErrorKind, ModelError};
 pub use self::image::Image;
 pub use self::message::{Message, Reply, ToolCall};

@@ -91,6 +91,17 @@ pub struct Quote {
 pub struct Attachment {
     pub id: String,
     pub name: String,
+    #[serde(default)]
+    pub sound: Option<Sound>,
+}
+
+/// For a file that may hold speech.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sound {
+    /// The sender has just spoken it, so its words are their own.
+    OwnVoice,
+    Recording,
 }
 
 /// Who a conversation is with, where that is not the owner alone.
@@ -175,7 +186,12 @@ pub enum Event {
         /// It is to be looked at, and a channel may shrink it.
         #[serde(default)]
         is_photo: bool,
+        /// For speech of Steward's own, which plays as a voice message.
+        #[serde(default)]
+        spoken_seconds: Option<u32>,
     },
+    /// The Markdown of the answer before it, for a channel that can say it aloud.
+    Aloud(String),
     /// The owner's message at this position holds a key, and is to be deleted.
     Erase {
         position: i64,
@@ -249,6 +265,12 @@ pub enum ReplyKind {
     Failure,
     /// Steward's plain text on anything else.
     Notice,
+}
+
+impl Incoming {
+    pub fn is_spoken(&self) -> bool {
+        self.attachment.as_ref().is_some_and(|file| file.sound == Some(Sound::OwnVoice))
+    }
 }
 
 impl Event {

@@ -19,7 +19,9 @@ const RUNNERS_FOLDER: &str = "/.steward";
 
 pub async fn image_id(engine: &Engine, image: &str) -> Result<String> {
     let found = engine.find_image(image).await?;
-    found.with_context(|| format!("Docker has no image `{image}`; run `docker pull {image}`"))
+    found.with_context(|| {
+        format!("Docker has no image `{image}`; build it, or run `docker pull {image}`")
+    })
 }
 
 pub async fn create(

@@ -8,9 +8,10 @@ macro_rules! bundle {
     };
 }
 
-const BUNDLED: [(&str, &[(&str, &str)]); 5] = [
+const BUNDLED: [(&str, &[(&str, &str)]); 6] = [
     bundle!("home-assistant": "SKILL.md", "plugin.yaml", "home_assistant.py"),
     bundle!("morning-briefing": "SKILL.md"),
+    bundle!("read-it-later": "SKILL.md"),
     bundle!("verified-script": "SKILL.md"),
     bundle!("video": "SKILL.md", "plugin.yaml", "video.py"),
     bundle!("weather": "SKILL.md", "plugin.yaml", "weather.py"),

@@ -85,6 +85,13 @@ impl Tx<'_> {
         Ok(self.one(sql, [conversation], first::<i64>)?.is_some())
     }
 
+    /// Whether the latest message that the run has taken is a voice message.
+    pub fn was_asked_aloud(&self, conversation: &str) -> Result<bool> {
+        let sql = "SELECT body ->> '$.attachment.sound' IS 'own_voice' FROM inbox
+                   WHERE conversation = ? AND in_transcript AND undo IS NULL ORDER BY id DESC";
+        Ok(self.one(sql, [conversation], first)?.unwrap_or_default())
+    }
+
     pub fn has_new_messages(&self, conversation: &str) -> Result<bool> {
         let sql = "SELECT 1 FROM inbox WHERE conversation = ? AND NOT in_transcript";
         Ok(self.one(sql, [conversation], first::<i64>)?.is_some())

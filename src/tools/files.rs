@@ -13,6 +13,7 @@ use super::{Context, Output, Services, Tool};
 use crate::folders::{Entry, Folders, SandboxPath};
 use crate::gate::{Action, ActionKind, Describe, Permit, Tier};
 use crate::model::Image;
+use crate::store::Outcome;
 use crate::text;
 
 /// The largest output that a command can leave is this size too.
@@ -146,13 +147,34 @@ impl ReadFile {
     }
 }
 
+impl Context {
+    /// As an action of its own, so that rules on reading files hold for the tool that wants it.
+    pub(super) async fn open_file(
+        &self,
+        path: &SandboxPath,
+        limit: u64,
+    ) -> Result<impl Read + Send + use<>> {
+        let part = self.with(self.origin.next_part());
+        part.authorize(Action::on_file(READ, "Read", path, "")).await?.spend();
+        let path = path.clone();
+        let file = self.blocking(move |services| services.folders.open_file(&path, limit)).await;
+        part.record(if file.is_ok() { Outcome::Done } else { Outcome::Failed }).await?;
+        file
+    }
+
+    pub(super) async fn read_file(&self, path: &SandboxPath, limit: u64) -> Result<Vec<u8>> {
+        let (mut file, mut content) = (self.open_file(path, limit).await?, Vec::new());
+        self.blocking(move |_| Ok(file.read_to_end(&mut content).map(|_| content)?)).await
+    }
+}
+
 fn read_all(folders: &Folders, path: &SandboxPath) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     folders.open_file(path, MAX_FILE_BYTES)?.read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
-const WRITE: ActionKind = ActionKind { name: "file.write", tier: Tier::Reversible };
+pub const WRITE: ActionKind = ActionKind { name: "file.write", tier: Tier::Reversible };
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

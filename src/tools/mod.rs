@@ -54,6 +54,7 @@
 //! ```
 
 mod add_skill;
+mod browser;
 mod calendar;
 mod catalog;
 mod changes;
@@ -74,7 +75,9 @@ mod remember;
 mod run_code;
 mod schedule;
 mod send_file;
+mod share;
 mod skills;
+mod voice;
 mod web_batch;
 mod web_fetch;
 mod web_search;
@@ -87,6 +90,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
 pub use self::add_skill::{INSTALL_SKILL, SkillErrand};
+pub use self::browser::Browser;
 pub use self::edit_instructions::EDIT_INSTRUCTIONS;
 use self::long_output::LongOutput;
 pub use self::recall::RECALL;
@@ -94,7 +98,9 @@ pub use self::registry::{added_kinds, call, core_specs, vocabulary};
 pub use self::remember::{FORGET, REMEMBER};
 use self::run_code::Enclosure;
 pub use self::run_code::{Ran, RunShell, Scratch};
+pub use self::share::PUBLISH;
 pub use self::skills::SAVE_SKILL;
+pub use self::voice::transcript;
 pub use self::web_search::SEARCH;
 use crate::calendar::Calendars;
 use crate::config::{Home, SearchConfig};
@@ -106,11 +112,13 @@ use crate::model::Image;
 use crate::net::{Authority, Net};
 use crate::protocol::Guest;
 use crate::sandbox::Sandbox;
+use crate::share::Share;
 use crate::skills::Skills;
 use crate::specialists::Specialist;
 use crate::store::{Outcome, Store};
 use crate::tasks::{Script, Tasks};
 use crate::undo::{Turn, Undo};
+use crate::voice::Voice;
 
 pub trait Tool: Describe + DeserializeOwned + JsonSchema + Send + Sync + Sized + 'static {
     const NAME: &str;
@@ -150,10 +158,13 @@ pub struct Services {
     pub skills: Option<Arc<Skills>>,
     /// Likewise.
     pub mcp: Arc<mcp::Servers>,
-    /// A guest has no calendars and no mail.
+    /// A guest has no calendars, mail, browser or shared folder.
     pub calendars: Arc<Calendars>,
     pub mail: Arc<Mailboxes>,
+    pub browser: Option<Arc<Browser>>,
+    pub share: Option<Arc<Share>>,
     pub search: SearchConfig,
+    pub voice: Arc<Voice>,
     /// If that is who uses them.
     pub specialist: Option<Arc<Specialist>>,
     pub undo: Arc<Undo>,
@@ -199,8 +210,8 @@ impl Services {
         let own_home = self.home.of_guest(guest.id)?;
         let folders = self.folders.for_guest(&own_home, &guest.folders)?;
         let memory = self.memory.for_guest(guest.id, own_home, guest.sees_memory).into();
-        let (calendars, mail) = <_>::default();
-        Ok(Self { memory, calendars, mail, ..self.with(folders, None) })
+        let (calendars, mail, browser, share) = <_>::default();
+        Ok(Self { memory, calendars, mail, browser, share, ..self.with(folders, None) })
     }
 
     /// The owner's, less what the specialist is not given.

@@ -18,7 +18,7 @@ use crate::protocol::Event;
 use crate::text::random_id;
 
 /// Telegram's limit for a bot's upload.
-const MAX_BYTES: u64 = 50_000_000;
+pub const MAX_BYTES: u64 = 50_000_000;
 const MAX_FILES_PER_PROGRAM: u32 = 20;
 
 #[derive(Deserialize, JsonSchema)]
@@ -70,6 +70,7 @@ fn queue(file: SendFile, conversation: &str, services: &Services) -> Result<Outp
             origin: services.folders.whereabouts(path)?,
             copy,
             is_photo: !file.original && is_photo(&copy_path),
+            spoken_seconds: None,
         };
         services.store.tx(|tx| tx.enqueue(conversation, event))?;
         Ok(Output::note(format!("{path} ({size} bytes) is on its way to the owner.")))

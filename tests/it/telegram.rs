@@ -209,13 +209,10 @@ fn an_update_acts_once_however_often_it_comes_and_whatever_its_id() {
 fn what_cannot_be_read_is_named_to_both_the_owner_and_the_model() {
     let steward = Steward::new().serving();
     steward.model.will([say("ok")]);
-    let voice = json!({"file_id": "a", "file_unique_id": "a", "duration": 1});
-    steward.telegram.write_as(OWNER, json!({"voice": voice, "caption": "what is this?"}));
-    assert_has(&steward.telegram.next().text, "did not see the voice message");
-    assert_has(
-        &steward.model.request(0).last("user"),
-        "cannot see: voice message.]\nwhat is this?",
-    );
+    let sticker = json!({"file_id": "a", "file_unique_id": "a"});
+    steward.telegram.write_as(OWNER, json!({"sticker": sticker, "caption": "what is this?"}));
+    assert_has(&steward.telegram.next().text, "did not see the sticker");
+    assert_has(&steward.model.request(0).last("user"), "cannot see: sticker.]\nwhat is this?");
 }
 
 #[test]

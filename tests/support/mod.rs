@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, reason = "each user takes only a part")]
 
 pub mod accounts;
+pub mod audio;
 pub mod mcp;
 pub mod model;
 pub mod site;
@@ -24,6 +25,7 @@ pub use self::telegram::{OWNER, Telegram};
 
 /// Built by `scripts/test`, under a tag that leaves an installed Steward's image alone.
 pub const SANDBOX_IMAGE: &str = "steward-sandbox:test";
+pub const BROWSER_IMAGE: &str = "steward-browser:test";
 
 static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());

@@ -198,7 +198,11 @@ impl Steward {
                     questions,
                 };
             } else {
-                assert!(sent.request["file"].is_object(), "{}", sent.text);
+                assert!(
+                    sent.request["file"].is_object() || sent.text.contains("/share/"),
+                    "{}",
+                    sent.text
+                );
             }
         }
     }

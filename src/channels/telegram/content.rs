@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::config::scrub;
-use crate::protocol::{Attachment, HOOK_TOKEN_PREFIX, Incoming, Quote, Request, holds_key};
+use crate::protocol::{Attachment, HOOK_TOKEN_PREFIX, Incoming, Quote, Request, Sound, holds_key};
 use crate::text;
 
 /// Telegram's apps split a longer text into several messages.
@@ -14,19 +14,19 @@ const LARGEST_PHOTO_SIDE: u64 = 2000;
 const LONGEST_OWN_QUOTE: usize = 1000;
 
 /// Fields that hold a file, and a name for one that has none.
-const FILES: [(&str, &str); 4] = [
-    ("document", "file"),
-    ("video", "video.mp4"),
-    ("audio", "audio"),
-    ("animation", "animation.mp4"),
+const FILES: [(&str, &str, Option<Sound>); 6] = [
+    // It comes with a `document` too, and has no sound.
+    ("animation", "animation.mp4", None),
+    ("document", "file", None),
+    ("video", "video.mp4", Some(Sound::Recording)),
+    ("audio", "audio.mp3", Some(Sound::Recording)),
+    ("voice", "voice.ogg", Some(Sound::OwnVoice)),
+    ("video_note", "video.mp4", Some(Sound::OwnVoice)),
 ];
 /// Fields whose content someone else may have written.
 const CARDS: [&str; 5] = ["venue", "contact", "poll", "checklist", "rich_message"];
 const CARD_TEXTS: [&str; 8] =
     ["title", "address", "first_name", "last_name", "phone_number", "question", "text", "url"];
-/// Fields that Steward cannot read, and what the owner calls each.
-const UNREADABLE: [(&str, &str); 3] =
-    [("voice", "voice message"), ("video_note", "video message"), ("sticker", "sticker")];
 /// Parts of the names of Telegram's own notes about a chat, which nobody wrote.
 const SERVICE_NOTES: [&str; 12] = [
     "pinned_",
@@ -79,8 +79,10 @@ pub fn read(message: &Value, bot: u64, is_edit: bool) -> Option<Incoming> {
         false => (words, (!cards.is_empty()).then(|| cards.join("\n"))),
     };
     let earlier = replied_to(message);
-    let of_earlier = earlier.filter(|earlier| earlier["from"]["id"] != bot).and_then(attachment_of);
-    let attachment = attachment_of(message).filter(|_| !is_edit);
+    let of_earlier = earlier
+        .filter(|earlier| earlier["from"]["id"] != bot)
+        .and_then(|earlier| attachment_of(earlier, false));
+    let attachment = attachment_of(message, !is_second_hand(message)).filter(|_| !is_edit);
     let place = &message["location"];
     let location = place["latitude"].as_f64().zip(place["longitude"].as_f64()).map(Into::into);
     let has_content = message.get("text").is_some()
@@ -88,12 +90,9 @@ pub fn read(message: &Value, bot: u64, is_edit: bool) -> Option<Incoming> {
         || location.is_some()
         || forwarded.is_some()
         || is_edit;
-    let known = UNREADABLE.into_iter().find(|(field, _)| message.get(field).is_some());
+    let sticker = message.get("sticker").map(|_| "sticker");
     Some(Incoming {
-        unreadable: known
-            .map(|(_, name)| name)
-            .or((!has_content).then_some("attachment"))
-            .map(String::from),
+        unreadable: sticker.or((!has_content).then_some("attachment")).map(String::from),
         position: message["message_id"].as_i64(),
         reply_to: earlier.and_then(|earlier| earlier["message_id"].as_i64()),
         quote: quote_of(message, bot),
@@ -144,18 +143,25 @@ fn collect_texts<'a>(value: &'a Value, is_text: bool, texts: &mut Vec<&'a str>) 
     }
 }
 
-fn attachment_of(message: &Value) -> Option<Attachment> {
+fn attachment_of(message: &Value, is_first_hand: bool) -> Option<Attachment> {
     let side = |size: &&Value| size["width"].as_u64().max(size["height"].as_u64()).unwrap_or(0);
     let sizes = || message["photo"].as_array().into_iter().flatten();
     let photo = sizes()
         .filter(|size| side(size) <= LARGEST_PHOTO_SIDE)
         .max_by_key(side)
         .or(sizes().min_by_key(side));
-    let other = || FILES.into_iter().find_map(|(field, name)| Some((message.get(field)?, name)));
-    let (file, name) = photo.map(|photo| (photo, "photo.jpg")).or_else(other)?;
+    let other = || {
+        FILES.into_iter().find_map(|(field, name, sound)| Some((message.get(field)?, name, sound)))
+    };
+    let (file, name, sound) = photo.map(|photo| (photo, "photo.jpg", None)).or_else(other)?;
+    let media_type = file["mime_type"].as_str().unwrap_or_default();
+    let is_recording = sound.is_some()
+        || (message.get("animation").is_none()
+            && ["audio/", "video/"].iter().any(|kind| media_type.starts_with(kind)));
     Some(Attachment {
         id: file["file_id"].as_str()?.into(),
         name: file["file_name"].as_str().unwrap_or(name).into(),
+        sound: sound.filter(|_| is_first_hand).or(is_recording.then_some(Sound::Recording)),
     })
 }
 

@@ -152,6 +152,12 @@ impl Line {
         self.upload(|| request.clone().send()).await
     }
 
+    pub async fn send_voice(&self, file: InputFile, seconds: u32) -> Result<MessageId, String> {
+        let mut request = self.telegram.bot.api.send_voice(self.to.chat, file).duration(seconds);
+        request.message_thread_id = self.to.topic;
+        self.upload(|| request.clone().send()).await
+    }
+
     async fn upload<R>(&self, send: impl Fn() -> R) -> Result<MessageId, String>
     where
         R: Future<Output = Result<Message, teloxide::RequestError>>,

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use teloxide::payloads::{DeleteMessage, SendMessageSetters};
 use teloxide::types::{InputFile, MessageId};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::line::Line;
 use super::pace::Urgency;
@@ -22,6 +23,7 @@ use crate::store::{Delivery, Feed};
 const PARTS_AT_ONCE: usize = 3;
 /// A reply whose delivery has been cut short this often may be what crashes Steward.
 const MAX_TRIES_FORMATTED: u32 = 3;
+const SPEAKING_TIME: Duration = Duration::from_mins(1);
 const MAX_PHOTO_BYTES: u64 = 10_000_000;
 
 /// Gives each conversation a task of its own, so that none waits for another. Fails if one dies.
@@ -83,8 +85,8 @@ async fn show(delivery: &Delivery, line: &Line, progress: &mut ProgressNote) {
                 return stored(|| gateway.refused(delivery)).await;
             }
         }
-        Event::File { name, origin, copy, is_photo } => {
-            if let Err(why) = send_file(line, name, copy, *is_photo).await {
+        Event::File { name, origin, copy, is_photo, spoken_seconds } => {
+            if let Err(why) = send_file(line, name, copy, *is_photo, *spoken_seconds).await {
                 // Where it is on the host is the owner's business.
                 let is_guest = gateway.agent().guest_in(&delivery.conversation).is_some();
                 line.say(&format!(
@@ -92,6 +94,16 @@ async fn show(delivery: &Delivery, line: &Line, progress: &mut ProgressNote) {
                     if is_guest { name } else { origin }
                 ))
                 .await;
+            }
+        }
+        // It has been written already, so one that was cut short is not paid for again.
+        Event::Aloud(_) if tries > 1 => {}
+        Event::Aloud(answer) => {
+            if let Err(why) = say_aloud(line, answer).await {
+                tracing::warn!("an answer was not spoken: {why:#}");
+                let is_guest = gateway.agent().guest_in(&delivery.conversation).is_some();
+                let why = if is_guest { "my log says why".into() } else { format!("{why:#}") };
+                line.say(&format!("I could not say that aloud: {why}")).await;
             }
         }
         Event::Receipt { text, undo } => {
@@ -162,12 +174,34 @@ impl TextSender<'_> {
     }
 }
 
-/// An image that Telegram does not take as a photo, for its size or shape, goes as a file.
-async fn send_file(line: &Line, name: &str, copy: &str, is_photo: bool) -> Result<(), String> {
+async fn say_aloud(line: &Line, answer: &str) -> Result<()> {
+    let speaking = line.telegram.gateway.agent().services.voice.speak(answer);
+    // What comes after it in this chat waits meanwhile.
+    let recording = timeout(SPEAKING_TIME, speaking).await.context("it took over a minute")??;
+    let (seconds, file) = (recording.seconds(), InputFile::memory(recording.into_file()));
+    line.send_voice(file.file_name("answer.mp3"), seconds)
+        .await
+        .map(drop)
+        .map_err(anyhow::Error::msg)
+}
+
+/// What Telegram does not take as a photo or a voice message goes as a file.
+async fn send_file(
+    line: &Line,
+    name: &str,
+    copy: &str,
+    is_photo: bool,
+    spoken_seconds: Option<u32>,
+) -> Result<(), String> {
     let copy = line.telegram.gateway.outgoing_file(copy);
     let size = copy.metadata().map_err(|_| "its copy is gone")?.len();
     let file = InputFile::file(copy).file_name(name.to_owned());
     if is_photo && size <= MAX_PHOTO_BYTES && line.send_photo(file.clone()).await.is_ok() {
+        return Ok(());
+    }
+    if let Some(seconds) = spoken_seconds
+        && line.send_voice(file.clone(), seconds).await.is_ok()
+    {
         return Ok(());
     }
     line.send_document(file).await.map(drop)

@@ -1,7 +1,5 @@
 //! `send_mail`.
 
-use std::io::Read;
-
 use anyhow::{Context as _, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,7 +12,7 @@ use crate::net::{Net, Unanswered};
 use crate::store::Outcome;
 use crate::text;
 use crate::tools::registry::register;
-use crate::tools::{Context, Output, Services, Tool, files, unless_blank};
+use crate::tools::{Context, Output, Services, Tool, unless_blank};
 
 const SEND: ActionKind = ActionKind { name: "mail.send", tier: Tier::ExternallyVisible };
 const KEEP_DRAFT: ActionKind = ActionKind { name: "mail.draft", tier: Tier::Reversible };
@@ -176,19 +174,9 @@ impl SendMail {
         ensure!(paths.len() <= MAX_ATTACHMENTS, "a message can have {MAX_ATTACHMENTS} attachments");
         let mut room = MAX_ATTACHMENT_BYTES;
         for path in paths {
-            ensure!(
-                !context
-                    .services
-                    .gate
-                    .denies(&Action::on_file(files::READ, "Read", &path, ""), &context.origin)?,
-                "the policy denies reading {path}"
-            );
-            let read = move |services: &Services| {
-                let mut content = Vec::new();
-                services.folders.open_file(&path, room)?.read_to_end(&mut content)?;
-                Ok(Enclosed { path: path.to_string(), content })
-            };
-            room -= draft.attachments.push_mut(context.blocking(read).await?).content.len() as u64;
+            let content = context.read_file(&path, room).await?;
+            room -= content.len() as u64;
+            draft.attachments.push(Enclosed { path: path.to_string(), content });
         }
         let recipients = draft.finish(account)?;
         Ok((draft, recipients))

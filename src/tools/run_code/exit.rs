@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::timeout_at;
@@ -18,6 +18,7 @@ use crate::gate::{
 use crate::net::proxy::{Exit, Rejection, Socket, Tunnel};
 use crate::net::{HttpRequest, Incoming, StatusCode, site_name};
 use crate::store::Outcome;
+use crate::tools::browser::traffic;
 use crate::tools::{Context, http};
 use crate::{lock, text};
 
@@ -97,7 +98,10 @@ impl Exit for Errands {
         given_up: CancellationToken,
     ) -> BoxFuture<'static, Result<Incoming, Rejection>> {
         let what = format!("{} to {}", request.method, request.url.authority());
-        self.run(what, given_up, |context| send(request, context))
+        self.run(what, given_up, |context| match context.browsing() {
+            Some(browsing) => traffic::send(request, browsing, context).boxed(),
+            None => send(request, context).boxed(),
+        })
     }
 
     fn connect(
@@ -144,6 +148,7 @@ impl Errands {
     }
 
     async fn open_tunnel(self: Arc<Self>, to: Url, context: Context) -> Result<Tunnel> {
+        ensure!(context.browsing().is_none(), "the browser gets no bare connection");
         let (services, conversation) = (&context.services, &context.origin.conversation);
         let mut keys = services.net.secrets.keys_for(&to);
         keys.retain(|name| context.may_use_key(name));

@@ -14,6 +14,7 @@ use crate::folders::PACKAGES;
 use crate::gate::Seal;
 use crate::sandbox::Language;
 use crate::text;
+use crate::tools::browser::Browsing;
 use crate::tools::{Context, Output};
 
 pub const INSTALL_TIME: Duration = Duration::from_mins(10);
@@ -34,9 +35,11 @@ pub struct Enclosure {
     pub image: Option<String>,
     /// Its output is for Steward, and is not shortened for the model.
     pub is_printed_whole: bool,
+    /// For the browser, whose requests are those of its pages.
+    pub browsing: Option<Browsing>,
 }
 
-/// Storage for one call, which goes when this does.
+/// A folder or a file for one call, which goes when this does.
 pub struct Scratch(pub PathBuf);
 
 impl Scratch {
@@ -54,7 +57,7 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(&self.0);
+        let _ = std::fs::remove_dir_all(&self.0).or_else(|_| std::fs::remove_file(&self.0));
     }
 }
 
@@ -85,6 +88,10 @@ impl Context {
         self.enclosure
             .as_ref()
             .is_none_or(|(own, _)| own.seal.secrets.iter().any(|own| own == secret))
+    }
+
+    pub(super) fn browsing(&self) -> Option<Browsing> {
+        self.enclosure.as_ref()?.0.browsing
     }
 
     pub(super) fn may_use_key(&self, name: &str) -> bool {

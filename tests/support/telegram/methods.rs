@@ -37,7 +37,9 @@ impl World {
             "getme" => Ok(user(BOT)),
             "getfile" => self.describe_file(fields["file_id"].as_str().unwrap()),
             "sendmessage" => Ok(self.send(fields, json!({"text": text}), text)),
-            "senddocument" | "sendphoto" => self.send_file(&method[4..], fields, upload, text),
+            "senddocument" | "sendphoto" | "sendvoice" => {
+                self.send_file(&method[4..], fields, upload, text)
+            }
             "editmessagetext" => self.edit(fields, json!({"text": text})),
             "editmessagereplymarkup" => self.edit(fields, json!({})),
             "deletemessage" => {
@@ -81,6 +83,9 @@ impl World {
         let file = json!({"file_id": id, "file_unique_id": id, "file_size": size});
         let mut content = match kind {
             "photo" => json!({"photo": [merged(file, json!({"width": 1, "height": 1}))]}),
+            "voice" => {
+                json!({"voice": merged(file, json!({"duration": 1, "mime_type": "audio/mpeg"}))})
+            }
             _ => json!({"document": merged(file, json!({"file_name": name}))}),
         };
         if !caption.is_empty() {

@@ -24,6 +24,7 @@ const METHODS: &[&str] = &[
     "sendPhoto chat_id:Integer message_thread_id?:Integer photo:String caption?:String
         parse_mode?:String disable_notification?:Boolean
         reply_parameters?:ReplyParameters reply_markup?:InlineKeyboardMarkup",
+    "sendVoice chat_id:Integer message_thread_id?:Integer voice:String duration?:Integer",
     "editMessageText chat_id:Integer message_id:Integer text:String parse_mode?:String
         link_preview_options?:LinkPreviewOptions reply_markup?:InlineKeyboardMarkup",
     "editMessageReplyMarkup chat_id:Integer message_id:Integer reply_markup?:InlineKeyboardMarkup",
