@@ -78,6 +78,19 @@ services:
       STEWARD_SEARCH__PROVIDER:
       STEWARD_SEARCH__API_KEY:
       STEWARD_SEARCH__URL:
+      STEWARD_VOICE__LISTEN_MODEL:
+      STEWARD_VOICE__LISTEN_URL:
+      STEWARD_VOICE__LISTEN_KEY:
+      STEWARD_VOICE__LANGUAGE:
+      STEWARD_VOICE__SPEAK_MODEL:
+      STEWARD_VOICE__SPEAK_URL:
+      STEWARD_VOICE__SPEAK_KEY:
+      STEWARD_VOICE__SPEAK_VOICE:
+      STEWARD_VOICE__ANSWERS:
+      STEWARD_VOICE__DAILY_REQUESTS:
+      STEWARD_SHARE__URL:
+      STEWARD_BROWSER__IMAGE:
+      STEWARD_BROWSER__IDLE:
       STEWARD_HEARTBEAT__EVERY:
       STEWARD_HEARTBEAT__HOURS:
       STEWARD_HEARTBEAT__DAILY_TOKENS:
@@ -97,6 +110,41 @@ services:
       network: ${STEWARD_BUILD_NETWORK:-default}
     entrypoint: ["true"]
     network_mode: none
+
+  # `--profile browser` has this one built too.
+  browser-image:
+    profiles: [browser]
+    image: steward-browser
+    build:
+      context: browser-image
+      args: *build-args
+      network: ${STEWARD_BUILD_NETWORK:-default}
+    entrypoint: ["true"]
+    network_mode: none
+
+  # `--profile voice` adds a server that hears and speaks. .env.example has the lines that lead Steward to it.
+  voice:
+    profiles: [voice]
+    image: ${STEWARD_VOICE_IMAGE:-ghcr.io/speaches-ai/speaches:0.8.3-cpu}
+    environment:
+      WHISPER__COMPUTE_TYPE: int8
+    volumes: ["voices:/home/ubuntu/.cache/huggingface/hub"]
+    networks:
+      default:
+        aliases: [voice.invalid]
+    restart: unless-stopped
+    security_opt: ["no-new-privileges:true"]
+    logging: *logging
+
+  # Has that server download its two models, unless it has them.
+  voice-models:
+    profiles: [voice]
+    image: ${STEWARD_VOICE_IMAGE:-ghcr.io/speaches-ai/speaches:0.8.3-cpu}
+    depends_on: [voice]
+    entrypoint: [curl, -sS, --fail-with-body, --retry, "10", --retry-connrefused, -X, POST]
+    command:
+      - http://voice.invalid.:8000/v1/models/${STEWARD_VOICE__LISTEN_MODEL:-Systran/faster-whisper-small}
+      - http://voice.invalid.:8000/v1/models/${STEWARD_VOICE__SPEAK_MODEL:-speaches-ai/Kokoro-82M-v1.0-ONNX}
 
   # `docker compose --profile local up` adds a model that needs no key.
   llama:
@@ -125,3 +173,4 @@ services:
 volumes:
   state:
   models:
+  voices:

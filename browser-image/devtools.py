@@ -67,7 +67,9 @@ class Chromium:
         fcntl.flock(self.lock, fcntl.LOCK_EX)
         commands, self.outward = os.pipe()
         self.inward, answers = os.pipe()
-        ends = [fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 10) for end in (commands, answers)]
+        ends = [
+            fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 10) for end in (commands, answers)
+        ]
         self.pid = os.posix_spawnp(
             "chromium-headless-shell",
             ["chromium", *OPTIONS, f"--proxy-server={os.environ['http_proxy']}"],
@@ -123,7 +125,9 @@ class Chromium:
             if "id" in message:
                 self.answers[message["id"]] = message
             else:
-                self.on_event(message["method"], message["params"], message.get("sessionId", ""))
+                self.on_event(
+                    message["method"], message["params"], message.get("sessionId", "")
+                )
 
     def rest(self) -> None:
         """Stops the pages, which have no network between commands. Cookies are still saved."""

@@ -34,10 +34,17 @@ class Driver:
         shutil.rmtree(UPLOADS, ignore_errors=True)
         self.chromium = Chromium(self.hear)
         self.chromium.call(
-            "Browser.setDownloadBehavior", behavior="allowAndName", downloadPath=str(DOWNLOADS), eventsEnabled=True
+            "Browser.setDownloadBehavior",
+            behavior="allowAndName",
+            downloadPath=str(DOWNLOADS),
+            eventsEnabled=True,
         )
         self.chromium.call(
-            "Target.setAutoAttach", autoAttach=True, waitForDebuggerOnStart=True, flatten=True, filter=[{"type": "page"}]
+            "Target.setAutoAttach",
+            autoAttach=True,
+            waitForDebuggerOnStart=True,
+            flatten=True,
+            filter=[{"type": "page"}],
         )
 
     def hear(self, event: str, news: Json, session: str) -> None:
@@ -52,19 +59,28 @@ class Driver:
             case "Target.detachedFromTarget" if news["sessionId"] in self.pages:
                 self.forget(self.pages[news["sessionId"]])
             case "Browser.downloadWillBegin" if len(self.downloads) < MAX_DOWNLOADS:
-                self.downloads[news["guid"]] = {"name": news["suggestedFilename"], "state": "inProgress"}
+                self.downloads[news["guid"]] = {
+                    "name": news["suggestedFilename"],
+                    "state": "inProgress",
+                }
             case "Browser.downloadProgress":
                 if news["guid"] in self.downloads:
                     self.downloads[news["guid"]]["state"] = news["state"]
-                is_large = max(news["totalBytes"], news["receivedBytes"]) > MAX_DOWNLOAD_BYTES
+                is_large = (
+                    max(news["totalBytes"], news["receivedBytes"]) > MAX_DOWNLOAD_BYTES
+                )
                 if is_large or news["guid"] not in self.downloads:
                     self.chromium.send("Browser.cancelDownload", guid=news["guid"])
 
     def adopt(self, target: Json, session: str) -> None:
         """A pop-up is kept only if a click or a key has opened it."""
         opener = target.get("openerId")
-        is_wanted = len(self.acting) < MAX_WINDOWS_IN_TAB and any(page.target == opener for page in self.acting)
-        page = self.pages[session] = Page(self.chromium, target["targetId"], session, self.notes)
+        is_wanted = len(self.acting) < MAX_WINDOWS_IN_TAB and any(
+            page.target == opener for page in self.acting
+        )
+        page = self.pages[session] = Page(
+            self.chromium, target["targetId"], session, self.notes
+        )
         if opener and is_wanted:
             page.last_activity = time.monotonic()
             self.acting.append(page)
@@ -88,8 +104,12 @@ class Driver:
             for page in self.tabs.pop(name):
                 self.close(page)
         if not tab:
-            target = self.chromium.call("Target.createTarget", url="about:blank")["targetId"]
-            self.chromium.wait_until(lambda: any(page.target == target for page in self.pages.values()), 10)
+            target = self.chromium.call("Target.createTarget", url="about:blank")[
+                "targetId"
+            ]
+            self.chromium.wait_until(
+                lambda: any(page.target == target for page in self.pages.values()), 10
+            )
             tab += [page for page in self.pages.values() if page.target == target]
         top(tab).held_to = site_of(url) if is_held else None
         top(tab).open(url)
@@ -100,7 +120,9 @@ class Driver:
         self.acting, page.is_acted_on = tab, True
         for index, element in enumerate(elements):
             if page.origin_of(element) != command["origin"]:
-                raise Refusal("The page has gone to another site meanwhile. Read it again.")
+                raise Refusal(
+                    "The page has gone to another site meanwhile. Read it again."
+                )
             page.held_to = None
             if command["do"] == "click":
                 page.click(element)
@@ -113,19 +135,30 @@ class Driver:
 
     def inspect(self, page: Page, numbers: list[int]) -> Json:
         def describe(element: Element) -> Json:
-            return {"label": element.label, "link": element.link, "origin": page.origin_of(element)}
+            return {
+                "label": element.label,
+                "link": element.link,
+                "origin": page.origin_of(element),
+            }
 
         page.outline()
-        return page.place() | {"elements": [describe(page.find(number)) for number in numbers]}
+        return page.place() | {
+            "elements": [describe(page.find(number)) for number in numbers]
+        }
 
     def settle(self, tab: list[Page], seconds: float) -> None:
         began = time.monotonic()
-        if not self.chromium.wait_until(lambda: not tab or tab[-1].is_settled(began), seconds):
+        if not self.chromium.wait_until(
+            lambda: not tab or tab[-1].is_settled(began), seconds
+        ):
             self.notes.append("The page is still loading.")
         states = (self.downloads[guid]["state"] for guid in self.downloads)
         if "inProgress" in states:
             self.chromium.wait_until(
-                lambda: all(one["state"] != "inProgress" for one in self.downloads.values()), DOWNLOAD_TIME
+                lambda: all(
+                    one["state"] != "inProgress" for one in self.downloads.values()
+                ),
+                DOWNLOAD_TIME,
             )
 
     def carry_out(self, command: Json) -> Json:
@@ -135,7 +168,9 @@ class Driver:
                 return self.inspect(top(tab), command["refs"])
             case "screenshot":
                 page = top(tab)
-                return page.place() | {"picture": page.screenshot(*map(page.find, command["refs"][:1]))}
+                return page.place() | {
+                    "picture": page.screenshot(*map(page.find, command["refs"][:1]))
+                }
             case "open":
                 self.open(tab, command["url"], command["is_held"])
             case "read":
@@ -161,7 +196,10 @@ class Driver:
         try:
             answer = self.carry_out(command)
         except Silence as silence:
-            answer = {"error": f"{silence} It was closed.", "is_unknown": bool(self.acting)}
+            answer = {
+                "error": f"{silence} It was closed.",
+                "is_unknown": bool(self.acting),
+            }
             for page in list(self.tabs[command["tab"]]):
                 self.close(page)
         except Refusal as refusal:
@@ -174,7 +212,9 @@ class Driver:
             if download["state"] == "completed":
                 files.append({"name": download["name"], "path": str(DOWNLOADS / guid)})
             else:
-                self.notes.append(f"Not downloaded: {download['name']}. It broke off, or passed 100 MB or 2 minutes.")
+                self.notes.append(
+                    f"Not downloaded: {download['name']}. It broke off, or passed 100 MB or 2 minutes."
+                )
         return answer | {"notes": self.notes[:MAX_NOTES], "downloads": files}
 
 
@@ -196,7 +236,9 @@ def main() -> None:
         answer = driver.answer(command)
         driver.chromium.rest()
         # A page's text can hold half of a surrogate pair.
-        sys.stdout.buffer.write(json.dumps(answer, ensure_ascii=False).encode(errors="replace") + b"\n")
+        sys.stdout.buffer.write(
+            json.dumps(answer, ensure_ascii=False).encode(errors="replace") + b"\n"
+        )
         sys.stdout.flush()
 
 

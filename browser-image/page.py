@@ -53,7 +53,9 @@ def site_of(url: str) -> str:
 
 
 class Page:
-    def __init__(self, chromium: Chromium, target: str, session: str, notes: list[str]) -> None:
+    def __init__(
+        self, chromium: Chromium, target: str, session: str, notes: list[str]
+    ) -> None:
         self.chromium = chromium
         self.target = target
         self.session = session
@@ -86,8 +88,12 @@ class Page:
         is_main = news.get("frameId") == self.target
         match event:
             case "Network.requestWillBeSent":
-                is_read = news["request"]["method"] == "GET" or news.get("type") == "Ping"
-                self.requests[news["requestId"]] = time.monotonic() + (READ_TIME if is_read else WRITE_TIME)
+                is_read = (
+                    news["request"]["method"] == "GET" or news.get("type") == "Ping"
+                )
+                self.requests[news["requestId"]] = time.monotonic() + (
+                    READ_TIME if is_read else WRITE_TIME
+                )
             case "Network.loadingFinished" | "Network.loadingFailed":
                 self.requests.pop(news["requestId"], None)
             case "Network.responseReceived" if is_main and news["type"] == "Document":
@@ -101,9 +107,13 @@ class Page:
             case "Page.fileChooserOpened":
                 self.file_chooser = news.get("backendNodeId")
             case "Page.javascriptDialogOpening":
-                accepts = news["type"] in ("alert", "beforeunload") or (self.is_acted_on and news["type"] == "confirm")
+                accepts = news["type"] in ("alert", "beforeunload") or (
+                    self.is_acted_on and news["type"] == "confirm"
+                )
                 self.send("Page.handleJavaScriptDialog", accept=accepts)
-                self.notes.append(f"Answered {'OK' if accepts else 'Cancel'} to: {one_line(news['message'])}")
+                self.notes.append(
+                    f"Answered {'OK' if accepts else 'Cancel'} to: {one_line(news['message'])}"
+                )
             case "Fetch.requestPaused":
                 self.let_pass(news["requestId"], news["request"]["url"], is_main)
             case _:
@@ -113,17 +123,23 @@ class Page:
     def let_pass(self, request: str, url: str, is_main: bool) -> None:
         if is_main and self.held_to not in (None, site_of(url)):
             self.send("Fetch.failRequest", requestId=request, errorReason="Aborted")
-            self.notes.append(f"It leads on to another site, which needs browser_open: {one_line(url, 2000)}")
+            self.notes.append(
+                f"It leads on to another site, which needs browser_open: {one_line(url, 2000)}"
+            )
         else:
             self.send("Fetch.continueRequest", requestId=request)
 
     def is_settled(self, since: float) -> bool:
         now = time.monotonic()
-        is_busy = self.is_loading or any(until > now for until in self.requests.values())
+        is_busy = self.is_loading or any(
+            until > now for until in self.requests.values()
+        )
         return not is_busy and now > max(self.last_activity, since) + QUIET
 
     def open(self, url: str) -> None:
-        error = self.chromium.answer_to(self.send("Page.navigate", url=url), 45).get("errorText")
+        error = self.chromium.answer_to(self.send("Page.navigate", url=url), 45).get(
+            "errorText"
+        )
         # That is how a download, or a redirect that was held back, ends.
         if error and error != "net::ERR_ABORTED":
             self.notes.append(f"It did not load: {error}")
@@ -144,7 +160,11 @@ class Page:
     def place(self) -> Json:
         history = self.call("Page.getNavigationHistory")
         entry = history["entries"][history["currentIndex"]]
-        return {"url": entry["url"], "title": one_line(entry["title"]), "status": self.status}
+        return {
+            "url": entry["url"],
+            "title": one_line(entry["title"]),
+            "status": self.status,
+        }
 
     def find(self, number: int) -> Element:
         if number not in self.elements:
@@ -156,7 +176,11 @@ class Page:
         pending = [(self.call("Page.getFrameTree")["frameTree"], "")]
         for tree, outer in pending:
             url = urlsplit(tree["frame"]["url"])
-            origin = f"{url.scheme}://{url.netloc}" if url.scheme in ("http", "https") else outer
+            origin = (
+                f"{url.scheme}://{url.netloc}"
+                if url.scheme in ("http", "https")
+                else outer
+            )
             if tree["frame"]["id"] == element.frame:
                 return origin
             pending += [(child, origin) for child in tree.get("childFrames", [])]
@@ -164,24 +188,37 @@ class Page:
 
     def handle(self, node: int, frame: str) -> Json:
         """In a world of its own, where the page's scripts cannot have changed what a function does."""
-        world = self.call("Page.createIsolatedWorld", frameId=frame, worldName="steward")
+        world = self.call(
+            "Page.createIsolatedWorld", frameId=frame, worldName="steward"
+        )
         found = self.call("DOM.resolveNode", backendNodeId=node, **world)
         return {"objectId": found["object"]["objectId"]}
 
     def apply(self, function: str, element: Element, *arguments: Json) -> object:
         own = self.handle(element.node, element.frame)
-        answer = self.call("Runtime.callFunctionOn", functionDeclaration=function, arguments=arguments, **own)
+        answer = self.call(
+            "Runtime.callFunctionOn",
+            functionDeclaration=function,
+            arguments=arguments,
+            **own,
+        )
         return answer["result"].get("value")
 
     def point_on(self, element: Element) -> Json | None:
         """Where a click would land on it, and on nothing that lies over it."""
         try:
             self.call("DOM.scrollIntoViewIfNeeded", backendNodeId=element.node)
-            quads = self.call("DOM.getContentQuads", backendNodeId=element.node)["quads"]
+            quads = self.call("DOM.getContentQuads", backendNodeId=element.node)[
+                "quads"
+            ]
             view = self.call("Page.getLayoutMetrics")["cssVisualViewport"]
             for quad in quads:
                 x, y = sum(quad[0::2]) / 4, sum(quad[1::2]) / 4
-                hit = self.call("DOM.getNodeForLocation", x=int(x + view["pageX"]), y=int(y + view["pageY"]))
+                hit = self.call(
+                    "DOM.getNodeForLocation",
+                    x=int(x + view["pageX"]),
+                    y=int(y + view["pageY"]),
+                )
                 if hit["frameId"] == element.frame and self.apply(
                     IS_HIT, element, self.handle(hit["backendNodeId"], element.frame)
                 ):
@@ -199,9 +236,21 @@ class Page:
                 raise Refusal(f"{element.label} is hidden, or something lies over it.")
             return
         self.call("Input.dispatchMouseEvent", type="mouseMoved", **point)
-        self.call("Input.dispatchMouseEvent", type="mousePressed", button="left", clickCount=1, **point)
+        self.call(
+            "Input.dispatchMouseEvent",
+            type="mousePressed",
+            button="left",
+            clickCount=1,
+            **point,
+        )
         # A window that closes on it gives no answer.
-        self.send("Input.dispatchMouseEvent", type="mouseReleased", button="left", clickCount=1, **point)
+        self.send(
+            "Input.dispatchMouseEvent",
+            type="mouseReleased",
+            button="left",
+            clickCount=1,
+            **point,
+        )
 
     def type(self, element: Element, text: str) -> None:
         state = self.apply(PREPARE, element, {"value": text})
@@ -213,18 +262,40 @@ class Page:
             self.press("Delete", 46, "")
 
     def press(self, key: str, code: int, text: str) -> None:
-        self.call("Input.dispatchKeyEvent", type="keyDown", key=key, code=key, windowsVirtualKeyCode=code, text=text)
-        self.send("Input.dispatchKeyEvent", type="keyUp", key=key, code=key, windowsVirtualKeyCode=code)
+        self.call(
+            "Input.dispatchKeyEvent",
+            type="keyDown",
+            key=key,
+            code=key,
+            windowsVirtualKeyCode=code,
+            text=text,
+        )
+        self.send(
+            "Input.dispatchKeyEvent",
+            type="keyUp",
+            key=key,
+            code=key,
+            windowsVirtualKeyCode=code,
+        )
 
     def upload(self, element: Element, path: str) -> None:
         self.file_chooser = None
         self.click(element)
         if not self.chromium.wait_until(lambda: self.file_chooser is not None, 3):
             raise Refusal(f"{element.label} was clicked, and asked for no file.")
-        self.call("DOM.setFileInputFiles", backendNodeId=self.file_chooser, files=[path])
+        self.call(
+            "DOM.setFileInputFiles", backendNodeId=self.file_chooser, files=[path]
+        )
 
     def scroll(self) -> None:
-        self.call("Input.dispatchMouseEvent", type="mouseWheel", x=640, y=450, deltaX=0, deltaY=800)
+        self.call(
+            "Input.dispatchMouseEvent",
+            type="mouseWheel",
+            x=640,
+            y=450,
+            deltaX=0,
+            deltaY=800,
+        )
 
     def screenshot(self, marked: Element | None = None) -> str:
         if marked:
@@ -233,9 +304,19 @@ class Page:
                 self.call("DOM.enable")
                 self.call("Overlay.enable")
                 red = {"r": 255, "g": 0, "b": 0, "a": 0.3}
-                colours = {"contentColor": red, "paddingColor": red, "borderColor": red | {"a": 1}}
-                self.call("Overlay.highlightNode", backendNodeId=marked.node, highlightConfig=colours)
-        picture: str = self.call("Page.captureScreenshot", format="jpeg", quality=70)["data"]
+                colours = {
+                    "contentColor": red,
+                    "paddingColor": red,
+                    "borderColor": red | {"a": 1},
+                }
+                self.call(
+                    "Overlay.highlightNode",
+                    backendNodeId=marked.node,
+                    highlightConfig=colours,
+                )
+        picture: str = self.call("Page.captureScreenshot", format="jpeg", quality=70)[
+            "data"
+        ]
         if marked:
             self.send("Overlay.disable")
             self.send("DOM.disable")

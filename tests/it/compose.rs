@@ -44,6 +44,7 @@ impl Stack {
             "skills",
             "src",
             "sandbox-image",
+            "browser-image",
         ];
         stdout_of(
             Command::new("cp")

@@ -14,7 +14,10 @@ for entry in feed.entries:
     assert entry.published_parsed and enclosure.type == "audio/mpeg", entry
     head = urllib.request.urlopen(urllib.request.Request(enclosure.href, method="HEAD"))
     assert head.headers["Content-Length"] == enclosure.length
-    halves = [urllib.request.Request(enclosure.href, headers={"Range": f"bytes={part}"}) for part in ("0-99", "100-")]
+    halves = [
+        urllib.request.Request(enclosure.href, headers={"Range": f"bytes={part}"})
+        for part in ("0-99", "100-")
+    ]
     sound = b"".join(urllib.request.urlopen(half).read() for half in halves)
     assert len(sound) == int(enclosure.length)
     print(entry.title, round(MP3(io.BytesIO(sound)).info.length, 1), sep="\t")
