@@ -6,6 +6,8 @@
 mod accounts;
 #[path = "speed/extensions.rs"]
 mod extensions;
+#[path = "speed/media.rs"]
+mod media;
 #[path = "speed/search.rs"]
 mod search;
 #[path = "speed/skills.rs"]
@@ -97,6 +99,7 @@ fn main() -> ExitCode {
         ("skills", skills::skills),
         ("extensions", extensions::extensions),
         ("accounts", accounts::accounts),
+        ("media", media::media),
     ];
     let wanted =
         parts.iter().filter(|(name, _)| arguments.first().is_none_or(|named| named == name));

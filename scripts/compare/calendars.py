@@ -5,22 +5,17 @@ Usage: calendars.py BINARY FOLDER
 Needs: pip install recurring-ical-events
 """
 
-import json
-import os
 import re
-import subprocess
 import sys
-import tempfile
-import threading
 from collections import Counter
 from datetime import date, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import icalendar  # type: ignore[import-not-found]
 import recurring_ical_events  # type: ignore[import-not-found]
+from double import URL, Double, call
 
 ZONE = ZoneInfo("Europe/Berlin")
 DAY, TIME = r"\w{3} (\d{4}-\d\d-\d\d)", r"(\d\d:\d\d)"
@@ -32,60 +27,13 @@ TIMED = re.compile(rf"{DAY} {TIME}(?:\u2013| \u2013 {DAY} ){TIME}{TITLE}")
 Occurrence = tuple[str, str, str]
 
 
-class Double(BaseHTTPRequestHandler):
-    """Serves the feed, and is a model that asks for one year and keeps the result."""
-
-    feed = b""
-    result = ""
-
-    def do_GET(self) -> None:
-        self.answer("text/calendar", Double.feed)
-
-    def do_POST(self) -> None:
-        body = self.rfile.read(int(self.headers["content-length"]))
-        last = json.loads(body)["messages"][-1]
-        delta: dict[str, Any] = {"content": "done"}
-        if last["role"] == "tool":
-            Double.result = last["content"]
-        else:
-            year = re.findall(r"year (\d+)", str(last["content"]))[-1]
-            span = {"from": f"{year}-01-01", "to": f"{year}-12-31"}
-            arguments = json.dumps({"name": "check_calendar", "arguments": span})
-            function = {"name": "use_tool", "arguments": arguments}
-            delta = {"tool_calls": [{"index": 0, "id": year, "function": function}]}
-        choice = {"index": 0, "delta": delta, "finish_reason": "stop"}
-        event = json.dumps({"choices": [choice]})
-        self.answer("text/event-stream", f"data: {event}\n\ndata: [DONE]\n\n".encode())
-
-    def answer(self, kind: str, body: bytes) -> None:
-        self.send_response(200)
-        self.send_header("content-type", kind)
-        self.send_header("content-length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, format: str, *args: object) -> None:
-        pass
-
-
-def from_steward(binary: str, url: str, year: int) -> list[Occurrence]:
-    with tempfile.TemporaryDirectory() as home:
-        config = {"timezone": ZONE.key, "calendars": {"feed": {"feed": url}}}
-        Path(home, "config.yaml").write_text(json.dumps(config))
-        env = os.environ | {
-            "STEWARD_HOME": home,
-            "STEWARD_MODEL__API": "chat",
-            "STEWARD_MODEL__BASE_URL": url,
-            "STEWARD_MODEL__API_KEY": "not-a-real-key",
-        }
-        Double.result = ""
-        ask = [binary, "ask", f"year {year}"]
-        ran = subprocess.run(ask, env=env, capture_output=True, text=True, check=False)
-        if f"from {year}-01-01" not in Double.result:
-            sys.exit(f"check_calendar failed: {Double.result or ran.stderr}")
-        # A long result is whole only in its file.
-        saved = next(Path(home).rglob("output-*.txt"), None)
-        lines = (saved.read_text() if saved else Double.result).splitlines()
+def from_steward(binary: str, year: int) -> list[Occurrence]:
+    config = {"timezone": ZONE.key, "calendars": {"feed": {"feed": URL}}}
+    span = {"from": f"{year}-01-01", "to": f"{year}-12-31"}
+    with call(binary, config, "check_calendar", span) as called:
+        if f"from {year}-01-01" not in called.result:
+            sys.exit(f"check_calendar failed: {called.result}")
+        lines = called.text.splitlines()
     found = []
     for line in lines:
         if match := ALL_DAY.fullmatch(line):
@@ -129,16 +77,13 @@ def years_of(calendar: Any) -> range:
 
 
 def main(binary: str, folder: str) -> int:
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Double)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    url = f"http://127.0.0.1:{server.server_port}"
     totals: Counter[str] = Counter()
     for path in sorted(Path(folder).glob("*.ics")):
-        Double.feed = path.read_bytes()
-        calendar = icalendar.Calendar.from_ical(Double.feed)
+        Double.served = ("text/calendar", path.read_bytes())
+        calendar = icalendar.Calendar.from_ical(path.read_bytes())
         years = years_of(calendar)
         print(f"{path.name}, {years[0]} to {years[-1]}", flush=True)
-        ours = Counter(own for year in years for own in from_steward(binary, url, year))
+        ours = Counter(own for year in years for own in from_steward(binary, year))
         theirs = Counter(own for year in years for own in from_python(calendar, year))
         for name, extra in (("Steward", ours - theirs), ("Python", theirs - ours)):
             for own in sorted(extra.elements()):

@@ -125,6 +125,25 @@ fn a_reply_is_shown_whole_and_goes_once_after_a_yes() {
 }
 
 #[test]
+fn make_it_shorter_sends_only_the_revised_mail() {
+    let (server, steward) = start("");
+    let draft =
+        |body| call("send_mail", json!({"to": ["ann@example.com"], "subject": "Hi", "body": body}));
+    steward.model.will([draft("A long letter"), draft("Brief"), say("sent")]);
+    steward.telegram.write("write to Ann");
+    let first = steward.telegram.next();
+    steward.telegram.write("make it shorter");
+    let second = steward.telegram.next();
+    assert_has(&steward.model.latest().last("user"), "make it shorter");
+    assert_has(&second.text, "Brief");
+    steward.telegram.press(OWNER, &first, "Yes");
+    steward.telegram.press(OWNER, &second, "Yes");
+    assert_eq!(steward.telegram.next().text, "sent");
+    let [sent] = &server.sent()[..] else { panic!("{:?}", server.sent()) };
+    assert!(sent.contains("Brief") && !sent.contains("long"), "{sent}");
+}
+
+#[test]
 fn starttls_and_a_stored_secret_work_and_a_wrong_login_or_certificate_is_named() {
     let server = MailServer::start();
     let [imap, smtp] = [1, 3].map(|at| format!("127.0.0.1:{}", server.ports[at]));
