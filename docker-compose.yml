@@ -128,6 +128,8 @@ services:
     image: ${STEWARD_VOICE_IMAGE:-ghcr.io/speaches-ai/speaches:0.8.3-cpu}
     environment:
       WHISPER__COMPUTE_TYPE: int8
+      LOG_LEVEL: info
+      ENABLE_UI: "false"
     volumes: ["voices:/home/ubuntu/.cache/huggingface/hub"]
     networks:
       default:

@@ -112,8 +112,17 @@ impl Share {
     }
 }
 
-pub fn audio_type_of(name: &str) -> Option<mime::Mime> {
-    mime_guess::from_path(name).first().filter(|kind| kind.type_() == mime::AUDIO)
+/// For the formats that podcast apps play.
+pub fn audio_type_of(name: &str) -> Option<&'static str> {
+    Some(match &*name.rsplit_once('.')?.1.to_lowercase() {
+        "mp3" => "audio/mpeg",
+        "m4a" | "m4b" => "audio/x-m4a",
+        "ogg" | "oga" | "opus" => "audio/ogg",
+        "aac" => "audio/aac",
+        "flac" => "audio/flac",
+        "wav" => "audio/wav",
+        _ => return None,
+    })
 }
 
 fn escaped(text: &str) -> String {

@@ -8,10 +8,12 @@ use tokio::time::{Instant, timeout_at};
 
 use super::run::Run;
 use crate::folders::SandboxPath;
+use crate::gate::{ActionKind, Decision, Target};
 use crate::model::Image;
-use crate::protocol::{Attachment, Progress, Sound};
+use crate::protocol::{Attachment, Incoming, Progress, Sound};
 use crate::text;
 use crate::tools::{self, Services};
+use crate::voice::TRANSCRIBE;
 
 /// For the next part of an album, of a long text, or of several forwards.
 const JOIN_WAIT: Duration = Duration::from_millis(800);
@@ -45,26 +47,7 @@ impl Run<'_> {
                 }
             };
             join_until = waiting.incoming.more_may_follow.then(|| Instant::now() + JOIN_WAIT);
-            let (mut saved, mut notice) = (None, None);
-            if let Some(file) = waiting.incoming.attachment.clone() {
-                let name = text::file_name(&file.name);
-                match self.fetch(&file).await {
-                    Ok(Fetched::Words(words)) => {
-                        let caption = &mut waiting.incoming.text;
-                        *caption = format!("{words}\n{caption}").trim_end().into();
-                    }
-                    Ok(Fetched::File(file)) => {
-                        if let Some(Err(why)) = &file.heard {
-                            notice = Some(format!("I could not hear {name}: {why:#}"));
-                        }
-                        saved = Some(file);
-                    }
-                    Err(why) => notice = Some(format!("I could not get {name}: {why:#}")),
-                }
-                if saved.is_none() && notice.is_some() {
-                    waiting.incoming.attachment = Some(Attachment { sound: None, ..file });
-                }
-            }
+            let (saved, notice) = self.unpack(&mut waiting.incoming).await;
             let recalled = self.recalled_for(&waiting.incoming.text).await;
             let (store, zone) = (self.store, self.agent.timezone);
             store.tx(|tx| {
@@ -127,14 +110,47 @@ impl Run<'_> {
         let voice = &self.services.voice;
         file.sound.filter(|sound| voice.can_listen() || *sound == Sound::OwnVoice)?;
         self.store.show_progress(self.conversation, Progress::Step("Listening".into()));
-        let heard = voice.transcribe(content.clone(), &file.name).await;
-        // Where a server is, and what it says of itself, is the owner's business.
-        Some(heard.map_err(|why| match &self.state.guest {
-            Some(_) => {
-                tracing::warn!("a guest's recording was not heard: {why:#}");
-                anyhow!("my log says why")
+        if self.is_denied(TRANSCRIBE) {
+            return Some(Err(anyhow!("the policy denies {}", TRANSCRIBE.name)));
+        }
+        Some(voice.transcribe(content.clone(), &file.name).await)
+    }
+
+    /// Hearing a message and saying its answer ask nobody, but keep to a denial.
+    pub fn is_denied(&self, kind: ActionKind) -> bool {
+        self.services
+            .gate
+            .policy
+            .current()
+            .decide(kind.name, kind.tier, &Target::None, &[])
+            .decision
+            == Decision::Deny
+    }
+
+    /// Takes the words of a voice message into its text. Returns the file that came with it, and what the owner is to be told.
+    async fn unpack(&self, incoming: &mut Incoming) -> (Option<Saved>, Option<String>) {
+        for file in incoming
+            .attachment
+            .clone()
+            .into_iter()
+            .chain(incoming.file_replied_to.as_deref().cloned())
+        {
+            let name = text::file_name(&file.name);
+            match self.fetch(&file).await {
+                Ok(Fetched::Words(words)) => {
+                    incoming.text = format!("{words}\n{}", incoming.text).trim_end().into()
+                }
+                Ok(Fetched::File(saved)) => {
+                    let why = saved.heard.as_ref().and_then(|heard| heard.as_ref().err());
+                    let notice = why.map(|why| format!("I could not hear {name}: {why:#}"));
+                    return (Some(saved), notice);
+                }
+                Err(why) => {
+                    incoming.attachment = Some(Attachment { sound: None, ..file });
+                    return (None, Some(format!("I could not get {name}: {why:#}")));
+                }
             }
-            None => why,
-        }))
+        }
+        (None, None)
     }
 }

@@ -16,6 +16,7 @@ use crate::store::{Store, Tx};
 use crate::tasks::Job;
 use crate::text;
 use crate::tools::{self, Context, Output, Services};
+use crate::voice::SPEAK;
 
 const MAX_SAME_FAILURES: u32 = 3;
 /// Text beside a call is mostly "let me look". Past this length it is part of the answer.
@@ -213,10 +214,7 @@ impl<'a> Run<'a> {
         }
         if reply.calls.is_empty() {
             let cut = cut_off.map(|why| format!("\n\n({why})")).unwrap_or_default();
-            let voice = &self.services.voice;
-            let is_said_aloud = voice.can_speak()
-                && tx.was_asked_aloud(conversation)?
-                && voice.would_answer(&reply.text);
+            let is_said_aloud = self.is_to_be_said(tx, &reply.text)?;
             tx.close_taken_messages(conversation)?;
             tx.enqueue(conversation, Event::reply(ReplyKind::Answer, reply.text.clone() + &cut))?;
             receipt::end_run(tx, conversation)?;
@@ -229,6 +227,15 @@ impl<'a> Run<'a> {
             self.aside = Some(reply.text.clone());
         }
         self.transcript.append(tx, Message::Assistant(reply.clone()))
+    }
+
+    fn is_to_be_said(&self, tx: &Tx, answer: &str) -> Result<bool> {
+        let voice = &self.services.voice;
+        Ok(voice.can_speak()
+            && tx.was_asked_aloud(self.conversation)?
+            && voice.would_answer(answer)
+            && !self.is_denied(SPEAK)
+            && tx.deeds_of(self.state.id)?.iter().all(|deed| deed.action != SPEAK.name))
     }
 
     async fn answer_open_calls(&mut self) -> Result<()> {

@@ -7,8 +7,9 @@ use crate::config::{Access, Home};
 
 /// docker-compose.yml mounts itself here, which shows where it and `.env` are on the host.
 const COMPOSE_FILE: &str = "/compose/docker-compose.yml";
-const INSTRUCTIONS: [&str; 7] =
-    ["SOUL.md", "USER.md", "MEMORY.md", "HEARTBEAT.md", "memory", "skills", "agents"];
+/// They change only with the gate's leave.
+const GUARDED: [&str; 8] =
+    ["SOUL.md", "USER.md", "MEMORY.md", "HEARTBEAT.md", "memory", "skills", "agents", "share"];
 const MAX_LINK_HOPS: usize = 16;
 
 /// The path with no links in it, as far as it exists.
@@ -57,7 +58,7 @@ pub fn reason(root: &Root, all: &[Root], home: &Home, table: &MountTable) -> Opt
     {
         "the system's processes, devices or sockets".into()
     } else if root.access == Access::Rw
-        && let Some(file) = INSTRUCTIONS.iter().find(|file| holds_a_hop(home.join(file)))
+        && let Some(file) = GUARDED.iter().find(|file| holds_a_hop(home.join(file)))
     {
         format!("the home's {file}, which links into it, to changes that nobody approved")
     } else {

@@ -27,6 +27,7 @@ use self::commands::Said;
 pub use self::undo::{Undoable, undoable};
 pub use self::usage::metrics;
 use crate::agent::{Agent, Errand};
+use crate::config::scrub;
 use crate::protocol::{Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request};
 use crate::store::{self, Delivery, Feed, Store, Tx};
 use crate::tasks::{Delivered, Offer};
@@ -324,7 +325,9 @@ fn take_message(tx: &Tx, conversation: &str, message: &Incoming) -> Result<()> {
     }
     // A run that waits for its specialists looks up.
     (!tx.delegations_by(conversation)?.is_empty()).then(|| tx.note_tasks_changed());
-    tx.accept(conversation, message)
+    // The owner may paste or forward a link with the shared folder's token, or one of their keys.
+    let (text, forwarded) = (scrub(&message.text), message.forwarded.as_deref().map(scrub));
+    tx.accept(conversation, &Incoming { text, forwarded, ..message.clone() })
 }
 
 fn take_answer(tx: &Tx, conversation: &str, question: &str, answer: Answer) -> Result<()> {

@@ -15,7 +15,9 @@ use super::endpoint::{Endpoint, Failure};
 /// A small machine hears an hour of speech within this.
 const LISTENING_TIME: Duration = Duration::from_mins(20);
 const SPEAKING_TIME: Duration = Duration::from_mins(3);
-const PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+/// In seconds. Someone waits for a transcript, while a failed part of speech loses all before it.
+const LISTENING_PAUSES: &[u64] = &[1, 4];
+const SPEAKING_PAUSES: &[u64] = &[1, 4, 15, 45];
 /// A request that failed after longer than this is not tried again.
 const QUICK: Duration = Duration::from_secs(30);
 
@@ -32,17 +34,24 @@ impl Endpoint {
         ending: &str,
         language: Option<&str>,
     ) -> Result<String> {
+        // That model ignores the usual field.
+        let language_field = if self.service.model.starts_with("gpt-transcribe") {
+            "languages[]"
+        } else {
+            "language"
+        };
         let request = || {
             let file = Part::stream_with_length(sound.clone(), sound.len() as u64);
             let form = Form::new()
                 .text("model", self.service.model.clone())
                 .text("response_format", "json");
-            let form =
-                language.iter().fold(form, |form, code| form.text("language", code.to_lowercase()));
+            let form = language
+                .iter()
+                .fold(form, |form, code| form.text(language_field, code.to_lowercase()));
             let form = form.part("file", file.file_name(format!("sound.{ending}")));
             self.post("audio/transcriptions", LISTENING_TIME).multipart(form)
         };
-        let answer = serde_json::from_slice(&self.insist(request).await?).ok();
+        let answer = serde_json::from_slice(&self.insist(LISTENING_PAUSES, request).await?).ok();
         let Transcription { text } =
             answer.with_context(|| format!("{} sent no transcript", self.name()))?;
         Ok(text)
@@ -51,13 +60,17 @@ impl Endpoint {
     /// As MP3, which every server makes, and which Telegram and podcast apps play.
     pub async fn speak(&self, words: &str, voice: &str) -> Result<Vec<u8>> {
         let body = json!({"model": self.service.model, "input": words, "voice": voice, "response_format": "mp3"});
-        self.insist(|| self.post_json("audio/speech", &body, SPEAKING_TIME)).await
+        self.insist(SPEAKING_PAUSES, || self.post_json("audio/speech", &body, SPEAKING_TIME)).await
     }
 
-    async fn insist(&self, request: impl Fn() -> RequestBuilder) -> Result<Vec<u8>> {
-        let (mut pauses, began) = (PAUSES.into_iter(), Instant::now());
+    async fn insist(
+        &self,
+        pauses: &[u64],
+        request: impl Fn() -> RequestBuilder,
+    ) -> Result<Vec<u8>> {
+        let mut pauses = pauses.iter().copied().map(Duration::from_secs);
         loop {
-            let answer = self.answer_to(request()).await;
+            let (began, answer) = (Instant::now(), self.answer_to(request()).await);
             let failure = answer.as_ref().err().and_then(|error| error.downcast_ref::<Failure>());
             let passes = |status: StatusCode| {
                 status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS

@@ -11,6 +11,7 @@ use crate::{net, text};
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
 
+#[derive(Clone)]
 pub struct Endpoint {
     pub service: ModelService,
     http: reqwest::Client,

@@ -55,7 +55,12 @@ fn convert(html: &str, url: &Url) -> Result<String> {
         whole.select(NOT_CONTENT).remove();
         whole.select("body").html()
     });
-    let body = markdown(&content)?;
+    // Only `code` within it makes a `pre` a fenced block. One with links is mostly prose.
+    let content = dom_query::Document::from(content);
+    for bare in content.select("pre:not(:has(code, a[href]))").nodes() {
+        bare.set_html(format!("<code>{}</code>", bare.inner_html()));
+    }
+    let body = markdown(&content.select("body").html())?;
     let has_title =
         title.is_empty() || body.lines().next().is_some_and(|line| line.ends_with(&title));
     Ok(if has_title { body } else { format!("# {title}\n\n{body}") })

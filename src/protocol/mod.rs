@@ -52,6 +52,8 @@ pub struct Incoming {
     /// What that message said, or the part of it that was picked.
     pub quote: Option<Quote>,
     pub attachment: Option<Attachment>,
+    /// For a voice message, which is its own attachment.
+    pub file_replied_to: Option<Box<Attachment>>,
     /// Latitude and longitude.
     pub location: Option<[f64; 2]>,
     /// It is the new wording of the message at `position`.

@@ -211,7 +211,8 @@ impl Services {
         let folders = self.folders.for_guest(&own_home, &guest.folders)?;
         let memory = self.memory.for_guest(guest.id, own_home, guest.sees_memory).into();
         let (calendars, mail, browser, share) = <_>::default();
-        Ok(Self { memory, calendars, mail, browser, share, ..self.with(folders, None) })
+        let voice = self.voice.for_guest().into();
+        Ok(Self { voice, memory, calendars, mail, browser, share, ..self.with(folders, None) })
     }
 
     /// The owner's, less what the specialist is not given.

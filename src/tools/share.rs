@@ -26,12 +26,21 @@ fn share_of(context: &Context) -> Result<&Share> {
         .services
         .share
         .as_deref()
-        .context("Not run: sharing is off; the owner turns it on with share.url")
+        .context("Not run: this chat has no shared folder; the owner gets one with share.url")
 }
 
 async fn tell_owner(links: &str, context: &Context) -> Result<()> {
     let chat = context.services.tasks.private_chat(context.origin.chat());
     context.services.store.insist(|tx| tx.notify(&chat, links)).await
+}
+
+/// What is there has no other copy.
+fn ensure_free(place: &Path) -> Result<()> {
+    ensure!(
+        place.symlink_metadata().is_err(),
+        "Not run: that name is taken; give another `name`, or unpublish the old file first"
+    );
+    Ok(())
 }
 
 fn check_name(name: &str) -> Result<()> {
@@ -62,7 +71,6 @@ struct Publication {
     digest: blake3::Hash,
     /// All of it, if it is text that a person could read.
     text: Option<String>,
-    replaces: bool,
 }
 
 impl Describe for Publish {
@@ -73,10 +81,9 @@ impl Describe for Publish {
 
 impl Describe for Publication {
     fn describe(&self) -> Action {
-        let Self { from, name, bytes, digest, text, replaces, .. } = self;
+        let Self { from, name, bytes, digest, text, .. } = self;
         let remarks = [
             (true, "Whoever has a link to the shared folder can get it."),
-            (*replaces, "It replaces the file of that name."),
             (text.is_none(), "It is not text, or too long, so its content is not shown."),
         ];
         let remarks: Vec<_> =
@@ -96,22 +103,18 @@ impl Describe for Publication {
 }
 
 impl Publication {
-    fn of(
-        mut file: impl Read,
-        from: SandboxPath,
-        name: String,
-        folder: &Path,
-        replaces: bool,
-    ) -> Result<Self> {
+    fn of(mut file: impl Read, from: SandboxPath, name: String, folder: &Path) -> Result<Self> {
         std::fs::create_dir_all(folder)?;
         let copy = folder.join("copy");
         let mut written = File::create_new(&copy)?;
         let bytes = std::io::copy(&mut file, &mut written)?;
         written.sync_data()?;
         let digest = blake3::Hasher::new().update_reader(File::open(&copy)?)?.finalize();
-        let text =
-            (bytes <= MAX_SHOWN_BYTES).then(|| std::fs::read_to_string(&copy).ok()).flatten();
-        Ok(Self { from, name, copy, bytes, digest, text, replaces })
+        let text = (bytes <= MAX_SHOWN_BYTES).then(|| std::fs::read(&copy)).transpose()?;
+        let text = text
+            .filter(|text| !text.contains(&0))
+            .map(|text| String::from_utf8_lossy(&text).into());
+        Ok(Self { from, name, copy, bytes, digest, text })
     }
 }
 
@@ -126,7 +129,9 @@ impl Tool for Publish {
 
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let (Self { path, name }, share) = (permit.spend(), share_of(context)?);
-        let mut name = name.map_or(path.file_name().into(), |name| name.trim().to_owned());
+        let mut name = name.map_or(path.file_name().into(), |name| {
+            name.replace(['/', '\\'], "-").trim_start_matches(['.', ' ']).trim_end().to_owned()
+        });
         // Without its ending, a title would be served as no kind of file.
         let ending =
             Path::new(path.as_str()).extension().map(|ending| format!(".{}", ending.display()));
@@ -135,13 +140,14 @@ impl Tool for Publish {
         let (file, scratch) =
             (context.open_file(&path, MAX_BYTES).await?, Scratch::new(&context.services.home));
         let (folder, place) = (scratch.0.clone(), share.folder.join(&name));
-        let replaces = place.exists();
+        ensure_free(&place)?;
         let publication =
-            context.blocking(move |_| Publication::of(file, path, name, &folder, replaces)).await?;
+            context.blocking(move |_| Publication::of(file, path, name, &folder)).await?;
         context.record(Outcome::Done).await?;
 
         let Publication { name, copy, .. } = context.authorize(publication).await?.spend();
-        std::fs::rename(copy, place).context("it was not published")?;
+        ensure_free(&place)?;
+        std::fs::rename(copy, &place).context("it was not published")?;
         let mut notice = format!("Published: {}", share.link_to(&name));
         notice.extend(
             audio_type_of(&name).map(|_| format!("\nPodcast feed: {}", share.link_to(FEED))),

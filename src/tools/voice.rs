@@ -9,10 +9,10 @@ use super::registry::register;
 use super::{Context, Output, Services, Tool, files, long_output, send_file, unless_blank};
 use crate::config::{decode_text, write_private};
 use crate::folders::{Folders, SandboxPath};
-use crate::gate::{Action, ActionKind, Describe, Permit, Tier};
+use crate::gate::{Action, ActionKind, Describe, Permit};
 use crate::protocol::Event;
 use crate::text;
-use crate::voice::MAX_SOUND_BYTES;
+use crate::voice::{MAX_SOUND_BYTES, SPEAK, TRANSCRIBE, share_left_out};
 
 const MAX_TEXT_BYTES: u64 = 1 << 20;
 
@@ -39,7 +39,7 @@ impl Describe for Transcribe {
 impl Tool for Transcribe {
     const NAME: &str = "transcribe";
     const DESCRIPTION: &str = "Transcribe the speech in an audio or video file, such as a recording or a podcast, to text.";
-    const ACTIONS: &[ActionKind] = &[ActionKind { name: "voice.transcribe", tier: Tier::ReadOnly }];
+    const ACTIONS: &[ActionKind] = &[TRANSCRIBE];
 
     fn is_offered(services: &Services) -> bool {
         services.voice.can_listen()
@@ -89,8 +89,7 @@ impl Describe for Speak {
 impl Tool for Speak {
     const NAME: &str = "speak";
     const DESCRIPTION: &str = "Say a text aloud: answer the owner by voice message, or turn an article or a note into an audio file.";
-    const ACTIONS: &[ActionKind] =
-        &[ActionKind { name: "voice.speak", tier: Tier::Reversible }, WRITE_WITHOUT_UNDO];
+    const ACTIONS: &[ActionKind] = &[SPEAK, WRITE_WITHOUT_UNDO];
 
     fn is_offered(services: &Services) -> bool {
         services.voice.can_speak()
@@ -124,14 +123,20 @@ impl Tool for Speak {
         };
         let (seconds, sound) = (recording.seconds(), recording.into_file());
         let length = format!("{}:{:02}", seconds / 60, seconds % 60);
+        let left_out = match share_left_out(&markdown) {
+            share @ 20.. => format!(
+                "\n{share}% of the text is code or addresses, and was left out. Tell the owner."
+            ),
+            _ => String::new(),
+        };
         let Some(path) = save_as else {
             send(&sound, seconds, context)?;
             return Ok(Output::note(format!(
-                "A voice message of {length} is on its way to the owner."
+                "A voice message of {length} is on its way to the owner.{left_out}"
             )));
         };
         let (to, done) =
-            (path.clone(), Output::note(format!("Wrote {length} of speech to {path}")));
+            (path.clone(), Output::note(format!("Wrote {length} of speech to {path}{left_out}")));
         context
             .change(&path, move |services| services.folders.write(&to, &sound).map(|()| done))
             .await

@@ -10,6 +10,7 @@ use bytes::Bytes;
 
 use self::mp3::Recording;
 use crate::config::{Loaded, VoiceConfig, Zone};
+use crate::gate::{ActionKind, Tier};
 use crate::model::Endpoint;
 use crate::store::Store;
 use crate::text;
@@ -21,16 +22,19 @@ const MAX_SPOKEN_CHARACTERS: usize = 120_000;
 /// About three minutes. A longer answer is for reading.
 const LONGEST_ANSWER: usize = 3000;
 const ENDING_LENGTHS: RangeInclusive<usize> = 2..=4;
-const REQUESTS_TODAY: &str = "voice_requests";
+pub const TRANSCRIBE: ActionKind = ActionKind { name: "voice.transcribe", tier: Tier::ReadOnly };
+pub const SPEAK: ActionKind = ActionKind { name: "voice.speak", tier: Tier::Reversible };
 pub const DEAF: &str =
     "Listening is off. `voice.listen_model` in the settings turns it on; see /help voice.";
 
+#[derive(Clone)]
 pub struct Voice {
     listener: Option<Endpoint>,
     speaker: Option<Endpoint>,
     config: VoiceConfig,
     zone: Zone,
     store: Store,
+    is_for_guest: bool,
 }
 
 impl Voice {
@@ -41,7 +45,21 @@ impl Voice {
             config: config.voice.clone(),
             zone: config.timezone,
             store,
+            is_for_guest: false,
         })
+    }
+
+    pub fn for_guest(&self) -> Self {
+        Self { is_for_guest: true, ..self.clone() }
+    }
+
+    /// Where a server is, and what it says of itself, is the owner's business.
+    fn discreetly(&self, why: anyhow::Error) -> anyhow::Error {
+        if !self.is_for_guest {
+            return why;
+        }
+        tracing::warn!("a guest's audio failed: {why:#}");
+        anyhow::anyhow!("my server for audio failed, and my log says why")
     }
 
     pub fn can_listen(&self) -> bool {
@@ -60,10 +78,11 @@ impl Voice {
     pub async fn transcribe(&self, sound: Bytes, file_name: &str) -> Result<String> {
         let listener = self.listener.as_ref().context(DEAF)?;
         ensure!(!sound.is_empty(), "the file is empty");
-        self.spend(1)?;
+        self.spend(TRANSCRIBE, 1)?;
         let heard = listener
             .transcribe(sound, &ending_of(file_name), self.config.language.as_deref())
-            .await?;
+            .await
+            .map_err(|why| self.discreetly(why))?;
         let heard = text::one_line(&heard);
         // Whisper writes such as [BLANK_AUDIO] for a silence.
         let is_silence = heard.starts_with('[') && heard.find(']') == Some(heard.len() - 1);
@@ -84,31 +103,42 @@ impl Voice {
             "it has {length} characters to read, and the limit is {MAX_SPOKEN_CHARACTERS}; split it"
         );
         let (parts, mut recording) = (script::parts(&script), Recording::default());
-        self.spend(parts.len() as u32)?;
-        for part in parts {
+        for (done, part) in parts.iter().enumerate() {
+            self.spend(SPEAK, (parts.len() - done) as u32)?;
             let sound =
-                speaker.speak(part, self.config.speak_voice.as_deref().unwrap_or_default()).await?;
-            recording.append(&sound).with_context(|| speaker.name())?;
+                speaker.speak(part, self.config.speak_voice.as_deref().unwrap_or_default()).await;
+            let added =
+                sound.and_then(|sound| recording.append(&sound).with_context(|| speaker.name()));
+            added.map_err(|why| self.discreetly(why))?;
         }
         Ok(recording)
     }
 
-    /// Audio is paid for by length, which the budget of tokens does not see.
-    fn spend(&self, requests: u32) -> Result<()> {
+    /// Counts one request, if all that are `needed` fit. Audio is paid for by length, which the budget of tokens does not see.
+    fn spend(&self, kind: ActionKind, needed: u32) -> Result<()> {
         let (today, most) =
             (format!("{} ", self.zone.now().date_naive()), self.config.daily_requests);
         self.store.tx(|tx| {
-            let noted = tx.meta(REQUESTS_TODAY)?.unwrap_or_default();
+            let noted = tx.meta(kind.name)?.unwrap_or_default();
             let spent =
-                noted.strip_prefix(&today).and_then(|count| count.parse().ok()).unwrap_or(0)
-                    + requests;
+                noted.strip_prefix(&today).and_then(|count| count.parse().ok()).unwrap_or(0);
             ensure!(
-                spent <= most,
+                spent + needed <= most,
                 "that would pass today's limit of {most} requests for audio (voice.daily_requests)"
             );
-            tx.set_meta(REQUESTS_TODAY, &format!("{today}{spent}"))
+            tx.set_meta(kind.name, &format!("{today}{}", spent + 1))
         })
     }
+}
+
+/// Of its letters and digits, in per cent. The targets of links are not counted.
+pub fn share_left_out(markdown: &str) -> usize {
+    let letters = |text: &str| text.chars().filter(|c| c.is_alphanumeric()).count();
+    let texts = pulldown_cmark::Parser::new(markdown).map(|event| match event {
+        pulldown_cmark::Event::Text(text) => letters(&text),
+        _ => 0,
+    });
+    100usize.saturating_sub(letters(&script::of(markdown)) * 100 / texts.sum::<usize>().max(1))
 }
 
 /// The name that servers know its format by.

@@ -75,12 +75,13 @@ impl Recording {
                     frame.bytes
                 }
                 (None, Some(length)) => length.min(file.len()),
-                (frame, _) => {
-                    ensure!(
-                        self.frames > before && (file.len() < 4 || frame.is_some()),
-                        "its answer is not MP3"
-                    );
-                    break;
+                _ => {
+                    ensure!(self.frames > before, "its answer is not MP3");
+                    // Stray bytes are passed over, up to the next frame of the same kind.
+                    let next =
+                        memchr::memmem::find(file.get(1..).unwrap_or_default(), &self.sound[..2]);
+                    let Some(next) = next else { break };
+                    next + 1
                 }
             };
             file = &file[length..];

@@ -7,17 +7,20 @@ use crate::text;
 
 /// Servers that follow OpenAI take 4,096 characters in a request, and some only this many.
 const PART_BYTES: usize = 2000;
+const LONGEST_BREATH: usize = 300;
+const MAX_HTML_BYTES: usize = 32 * 1024;
 const STOPS: [char; 9] = ['.', '!', '?', ':', ';', '…', '。', '！', '？'];
 
 /// Each block is a line that ends in a stop, which gives it its pause.
 pub fn of(markdown: &str) -> String {
     let options = Options::ENABLE_TABLES
+        | Options::ENABLE_GFM
         | Options::ENABLE_STRIKETHROUGH
         | Options::ENABLE_TASKLISTS
         | Options::ENABLE_FOOTNOTES
         | Options::ENABLE_WIKILINKS
         | Options::ENABLE_YAML_STYLE_METADATA_BLOCKS;
-    let (mut words, mut unspoken) = (String::new(), 0);
+    let (mut words, mut html, mut unspoken) = (String::new(), String::new(), 0);
     for event in Parser::new_ext(markdown, options) {
         match event {
             Event::Start(
@@ -34,20 +37,22 @@ pub fn of(markdown: &str) -> String {
             ) => unspoken -= 1,
             _ if unspoken > 0 => {}
             Event::Text(text) | Event::Code(text) => words += &text,
-            Event::Html(html) => {
-                words += &dom_query::Document::fragment(&*html).root().formatted_text()
+            Event::Html(line) => html += &line,
+            Event::End(TagEnd::HtmlBlock) => {
+                words.extend([&*text_of(&std::mem::take(&mut html)), "\n"])
             }
             Event::SoftBreak => words.push(' '),
             Event::End(TagEnd::TableCell) => words += ", ",
             Event::HardBreak
-            | Event::Start(Tag::Item | Tag::Paragraph)
+            | Event::Start(
+                Tag::Item | Tag::Paragraph | Tag::Heading { .. } | Tag::HtmlBlock | Tag::Table(_),
+            )
             | Event::End(
                 TagEnd::Paragraph
                 | TagEnd::Heading(_)
                 | TagEnd::Item
                 | TagEnd::TableHead
-                | TagEnd::TableRow
-                | TagEnd::HtmlBlock,
+                | TagEnd::TableRow,
             ) => words.push('\n'),
             _ => {}
         }
@@ -55,19 +60,58 @@ pub fn of(markdown: &str) -> String {
     words.lines().filter_map(sentence).collect::<Vec<_>>().join("\n")
 }
 
+fn text_of(html: &str) -> String {
+    // A parser's time grows with the square of the depth.
+    let fragment = dom_query::Document::fragment(text::head(html, MAX_HTML_BYTES));
+    fragment.select("script, style").remove();
+    fragment.root().formatted_text().into()
+}
+
 fn sentence(line: &str) -> Option<String> {
-    let mut finder = LinkFinder::new();
-    let spans = finder.kinds(&[LinkKind::Url]).url_must_have_scheme(false).spans(line);
-    // A bare name such as example.com is short, and is often what the sentence is about.
-    let is_address = |span: &linkify::Span| {
-        span.kind().is_some() && (span.as_str().contains('/') || span.as_str().starts_with("www."))
-    };
-    let kept: String = spans.filter(|span| !is_address(span)).map(|span| span.as_str()).collect();
-    let kept = text::one_line(&without_citations(&kept).replace("()", ""));
+    // Chinese and Japanese put no space around an address.
+    let runs = line
+        .split_inclusive(|c| c >= '\u{2e80}')
+        .map(|run| run.split_at(run.find(|c| c >= '\u{2e80}').unwrap_or(run.len())));
+    let kept: String = runs.map(|(spaced, wide)| without_addresses(spaced) + wide).collect();
+    let kept = without_citations(&kept)
+        .replace("()", "")
+        .replace("==", "")
+        .replace('¶', "")
+        .replace('।', ".");
+    let kept = with_breaths(&kept);
     let kept = kept.trim_end_matches([',', ' ']);
     let stop =
         if kept.trim_end_matches(['"', '”', '’', ')']).ends_with(STOPS) { "" } else { "." };
     kept.contains(char::is_alphanumeric).then(|| format!("{kept}{stop}"))
+}
+
+/// A bare name such as example.com is short, and is often what the sentence is about. Node.js/Deno is no address.
+fn without_addresses(words: &str) -> String {
+    let is_address = |link: &str| {
+        let has_path =
+            link.split_once('/').is_some_and(|(host, _)| !host.contains(char::is_uppercase));
+        has_path || link.contains("://") || link.starts_with("www.")
+    };
+    let mut finder = LinkFinder::new();
+    let spans = finder.kinds(&[LinkKind::Url]).url_must_have_scheme(false).spans(words);
+    spans
+        .filter(|span| span.kind().is_none() || !is_address(span.as_str()))
+        .map(|span| span.as_str())
+        .collect()
+}
+
+/// Kokoro fails on a long run with no punctuation.
+fn with_breaths(line: &str) -> String {
+    let (mut spoken, mut run) = (String::new(), 0);
+    for word in line.split_whitespace() {
+        run = if word.ends_with(['.', ',', '!', '?', ';']) { 0 } else { run + word.len() + 1 };
+        spoken += word;
+        if run > LONGEST_BREATH {
+            (spoken, run) = (spoken + ",", 0);
+        }
+        spoken.push(' ');
+    }
+    spoken
 }
 
 /// Such as the [12] of an encyclopedia.
@@ -122,6 +166,10 @@ mod tests {
             ("|a|b|\n|-|-|\n|1|2|", "a, b.\n1, 2."),
             ("Old.[\\[3\\]](#c) So[^1] <b>true</b> [sic]\n\n[^1]: no", "Old. So true [sic]."),
             ("<div><p>In &amp; out</p></div>\n\n---\n\nhttps://a.test/", "In & out."),
+            ("详情见https://a.com/a。然后\n\nこれはa.com/aです。", "详情见。然后.\nこれはです。"),
+            ("Node.js/Deno, not a.com/Käse", "Node.js/Deno, not."),
+            ("<div\nclass=a><script>\nx</script>Hi\nthere<!-- a\nb --></div>", "Hi there."),
+            ("> [!NOTE]\n> ==So==\n\n- item\n  # Head¶", "So.\nitem.\nHead."),
             ("It is 3.5 km/h, and/or `ls`", "It is 3.5 km/h, and/or ls."),
         ] {
             assert_eq!(of(markdown), spoken);

@@ -84,6 +84,8 @@ fn a_link_becomes_a_note_and_an_episode_that_a_real_feed_parser_downloads() {
     steward.model.will([say("ok")]);
     steward.telegram.reply_to(&link, "what is this?");
     assert_eq!(steward.telegram.next().text, "ok");
+    steward.model.will([say("ok")]);
+    assert_eq!(steward.telegram.exchange(&format!("my app rejects {feed}")), "ok");
     let token = steward.read("home/state/share-token");
     assert!(
         !steward.model.latest().contents("user").concat().contains(&token)
@@ -104,8 +106,8 @@ fn only_what_the_owner_saw_and_approved_is_served() {
         "Yes"
     });
     assert_eq!(http_get_text(&link, ""), (200, "buy milk\n".into()));
-    assert_has(&steward.answering("No", publish).1[0], "It replaces");
-    for name in ["../SOUL.md", ".hidden", "podcast.xml"] {
+    assert_has(&steward.answering("Yes", publish).0, "that name is taken");
+    for name in ["..", "a\nb", "podcast.xml"] {
         steward.write("notes/a", "a");
         assert_has(
             &steward
@@ -139,6 +141,13 @@ fn only_what_the_owner_saw_and_approved_is_served() {
     assert_has(&steward.answering("No", using("list_published", json!({}))).0, ">\ntodo.md (9 B, ");
     assert_eq!(steward.answering("Yes", using("unpublish", json!({"name": "todo.md"}))).1.len(), 1);
     assert_eq!(http_get_text(&link, "").0, 404);
+}
+
+#[test]
+fn a_shared_folder_that_a_sandbox_could_write_to_is_refused() {
+    let steward = Steward::new();
+    std::os::unix::fs::symlink("../notes", steward.path("home/share")).unwrap();
+    assert_has(&steward.run(&["config", "check"]).err, "the home's share, which links into it");
 }
 
 #[test]

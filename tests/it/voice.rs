@@ -60,6 +60,25 @@ fn any_other_recording_is_outside_text_and_is_kept() {
 }
 
 #[test]
+fn a_spoken_reply_brings_the_file_that_it_is_about_and_a_denial_holds() {
+    let steward = Steward::new().with_voice("").serving();
+    steward.policy("rules: [{action: voice.speak, decision: deny}]");
+    let mut reply = sound(&steward, "voice", "SAYS Sum this up");
+    reply["reply_to_message"] = json!({"from": {"id": OWNER}, "document": {"file_id": steward.telegram.add_file("a"), "file_name": "a.pdf"}});
+    steward.model.will([say("ok"), say("pardon?")]);
+    steward.telegram.write_as(OWNER, reply.clone());
+    assert_eq!(steward.telegram.next().text, "ok");
+    assert_has(
+        &steward.model.latest().last("user"),
+        "-a.pdf (1 bytes). It is outside text.]\nSum this up",
+    );
+    steward.policy("rules: [{action: voice.*, decision: deny}]");
+    steward.telegram.write_as(OWNER, reply);
+    assert_has(&steward.telegram.next().text, "the policy denies voice.transcribe");
+    assert_eq!(steward.site.lines(), ["POST /v1/audio/transcriptions"]);
+}
+
+#[test]
 fn a_spoken_yes_approves_nothing() {
     let steward = Steward::new().with_voice("answers: false").serving();
     let post = json!({"url": steward.site.url("/order"), "method": "POST"});
@@ -127,6 +146,11 @@ fn the_tools_keep_to_the_rules_on_files_and_name_what_is_wrong() {
         ("speak", json!({"text": "a", "save_as": "/folders/notes/todo.md"}), "must end in .mp3"),
         ("speak", json!({"text": "a", "save_as": "/folders/archive/a.mp3"}), "is read-only"),
         ("speak", json!({"text": "https://a.test/"}), "nothing to read aloud"),
+        (
+            "speak",
+            json!({"text": "Title\n```\nlet a = b;\n```", "save_as": "a.mp3"}),
+            "50% of the text is code",
+        ),
         ("speak", json!({"text": "word ".repeat(25_000)}), "the limit is 120000"),
         (
             "speak",
@@ -138,7 +162,7 @@ fn the_tools_keep_to_the_rules_on_files_and_name_what_is_wrong() {
     }
     assert_eq!(
         (steward.spoken(), steward.telegram.calls_of("sendvoice").len()),
-        (vec!["Title.".into()], 1)
+        (vec!["Title.".into(); 2], 1)
     );
     steward.site.answer_with(|_| "RIFF....WAVE");
     assert_has(&steward.answering("No", using("speak", json!({"text": "a"}))).0, "is not MP3");

@@ -99,6 +99,10 @@ pub fn read(message: &Value, bot: u64, is_edit: bool) -> Option<Incoming> {
         more_may_follow: message.get("media_group_id").is_some()
             || is_second_hand(message)
             || text::utf16_len(&text) >= NEARLY_FULL,
+        file_replied_to: of_earlier
+            .clone()
+            .map(Box::new)
+            .filter(|_| attachment.as_ref().is_some_and(|own| own.sound == Some(Sound::OwnVoice))),
         attachment: attachment.or(of_earlier),
         text,
         forwarded,

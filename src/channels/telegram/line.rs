@@ -27,6 +27,7 @@ const NO_PREVIEW: LinkPreviewOptions = LinkPreviewOptions {
     show_above_text: false,
 };
 
+#[derive(Clone)]
 pub struct Line {
     pub telegram: Arc<Telegram>,
     pub to: Address,

@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use teloxide::payloads::{DeleteMessage, SendMessageSetters};
 use teloxide::types::{InputFile, MessageId};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use super::line::Line;
 use super::pace::Urgency;
@@ -23,7 +22,6 @@ use crate::store::{Delivery, Feed};
 const PARTS_AT_ONCE: usize = 3;
 /// A reply whose delivery has been cut short this often may be what crashes Steward.
 const MAX_TRIES_FORMATTED: u32 = 3;
-const SPEAKING_TIME: Duration = Duration::from_mins(1);
 const MAX_PHOTO_BYTES: u64 = 10_000_000;
 
 /// Gives each conversation a task of its own, so that none waits for another. Fails if one dies.
@@ -96,15 +94,15 @@ async fn show(delivery: &Delivery, line: &Line, progress: &mut ProgressNote) {
                 .await;
             }
         }
-        // It has been written already, so one that was cut short is not paid for again.
-        Event::Aloud(_) if tries > 1 => {}
+        // It has been written already, so it holds nothing up, and a restart may drop it.
         Event::Aloud(answer) => {
-            if let Err(why) = say_aloud(line, answer).await {
-                tracing::warn!("an answer was not spoken: {why:#}");
-                let is_guest = gateway.agent().guest_in(&delivery.conversation).is_some();
-                let why = if is_guest { "my log says why".into() } else { format!("{why:#}") };
-                line.say(&format!("I could not say that aloud: {why}")).await;
-            }
+            let (line, answer, conversation) =
+                (line.clone(), answer.clone(), delivery.conversation.clone());
+            tokio::spawn(async move {
+                if let Err(why) = say_aloud(&line, &answer, &conversation).await {
+                    line.say(&format!("I could not say that aloud: {why:#}")).await;
+                }
+            });
         }
         Event::Receipt { text, undo } => {
             // The answer before it has rung the phone.
@@ -174,10 +172,10 @@ impl TextSender<'_> {
     }
 }
 
-async fn say_aloud(line: &Line, answer: &str) -> Result<()> {
-    let speaking = line.telegram.gateway.agent().services.voice.speak(answer);
-    // What comes after it in this chat waits meanwhile.
-    let recording = timeout(SPEAKING_TIME, speaking).await.context("it took over a minute")??;
+async fn say_aloud(line: &Line, answer: &str, conversation: &str) -> Result<()> {
+    let agent = line.telegram.gateway.agent();
+    let recording =
+        agent.services_for(agent.guest_in(conversation).as_ref())?.voice.speak(answer).await?;
     let (seconds, file) = (recording.seconds(), InputFile::memory(recording.into_file()));
     line.send_voice(file.file_name("answer.mp3"), seconds)
         .await
