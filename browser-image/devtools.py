@@ -16,6 +16,8 @@ from typing import Any
 Json = dict[str, Any]
 
 PROFILE = Path("/workspace/profile")
+# Chromium itself saves them late, and drops those that last for a session.
+COOKIES = Path("/workspace/cookies.json")
 PATIENCE = 20.0
 OPTIONS = [
     "--remote-debugging-pipe",
@@ -61,15 +63,15 @@ class Chromium:
         self.answers: dict[int, Json] = {}
         self.unread = bytearray()
         self.stopped: list[int] = []
+        self.stopped_at = time.monotonic()
+        self.time_stopped = 0.0
         PROFILE.mkdir(exist_ok=True)
         # The container before this one may still be on its way out.
         self.lock = os.open(PROFILE, os.O_RDONLY)
         fcntl.flock(self.lock, fcntl.LOCK_EX)
         commands, self.outward = os.pipe()
         self.inward, answers = os.pipe()
-        ends = [
-            fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 10) for end in (commands, answers)
-        ]
+        ends = [fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 10) for end in (commands, answers)]
         self.pid = os.posix_spawnp(
             "chromium-headless-shell",
             ["chromium", *OPTIONS, f"--proxy-server={os.environ['http_proxy']}"],
@@ -82,6 +84,15 @@ class Chromium:
         )
         for end in (commands, answers, *ends):
             os.close(end)
+        self.saved_cookies = COOKIES.read_text() if COOKIES.exists() else "[]"
+        self.call("Storage.clearCookies")
+        # One by one, so that one which is no longer taken does not cost the others.
+        for cookie in json.loads(self.saved_cookies):
+            self.send("Storage.setCookies", cookies=[cookie])
+
+    def clock(self) -> float:
+        """It stands still while the pages do."""
+        return time.monotonic() - self.time_stopped
 
     def send(self, method: str, session: str = "", /, **params: object) -> int:
         """Does not wait for the answer."""
@@ -125,18 +136,23 @@ class Chromium:
             if "id" in message:
                 self.answers[message["id"]] = message
             else:
-                self.on_event(
-                    message["method"], message["params"], message.get("sessionId", "")
-                )
+                self.on_event(message["method"], message["params"], message.get("sessionId", ""))
 
     def rest(self) -> None:
-        """Stops the pages, which have no network between commands. Cookies are still saved."""
+        """Stops the pages, which have no network between commands."""
         processes = self.call("SystemInfo.getProcessInfo")["processInfo"]
         self.stopped = [one["id"] for one in processes if one["type"] == "renderer"]
         self.signal_pages(signal.SIGSTOP)
+        self.stopped_at = time.monotonic()
+        cookies = json.dumps(self.call("Storage.getCookies")["cookies"])
+        if cookies != self.saved_cookies:
+            COOKIES.with_suffix(".new").write_text(cookies)
+            COOKIES.with_suffix(".new").replace(COOKIES)
+            self.saved_cookies = cookies
         self.answers.clear()
 
     def wake(self) -> None:
+        self.time_stopped += time.monotonic() - self.stopped_at
         self.signal_pages(signal.SIGCONT)
 
     def signal_pages(self, number: signal.Signals) -> None:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import time
 from urllib.parse import urlsplit
 
 from devtools import Chromium, Json, Refusal, Silence
 from outline import Element, Outline, one_line
 
 MAX_OUTLINE_CHARACTERS = 1_000_000
-# A page is taken to be ready after this long without a request.
-QUIET = 0.25
-# A read that lasts longer is taken for a stream, and a write is given up on.
-READ_TIME, WRITE_TIME = 4.0, 30.0
+# A request that lasts longer is taken for a stream.
+READ_TIME = 4.0
+# A write that begins within this time of a click or a key is taken for its effect.
+AFTERMATH = 3.0
 NUMBERS = itertools.count(1)
 
 IS_HIT = """function (hit) {
@@ -24,6 +23,18 @@ IS_HIT = """function (hit) {
 }"""
 # Sites hide the real box of these, and draw their own.
 TOGGLE = "function () { return /^(checkbox|radio)$/.test(this.type) && (this.click(), true); }"
+# As a click on the link would, for the site's checks of where a request comes from, but with none of its scripts.
+FOLLOW = """function (url) {
+  const copy = Object.assign(document.createElement("a"), {href: url, target: "_top", rel: this.rel || ""});
+  if (this.hasAttribute("download")) copy.download = this.download;
+  copy.click();
+}"""
+MARK = """function () {
+  const frame = {outline: "4px solid red", boxShadow: "inset 0 0 0 2px red"};
+  globalThis.mark = this.animate([frame, frame], 60000);
+}"""
+UNMARK = "function () { globalThis.mark.cancel(); }"
+VALUE = "function () { return this.value; }"
 # Sets what takes no keys. All else gets the focus, with its old text selected.
 PREPARE = """function (text) {
   if (this.disabled || this.readOnly) return "it cannot be changed";
@@ -31,6 +42,7 @@ PREPARE = """function (text) {
     const plain = (words) => words.replace(/\\s+/g, " ").trim().toLowerCase();
     const option = [...this.options].find((one) => plain(one.label) === plain(text));
     if (!option) return "it has no such option";
+    if (option.matches(":disabled")) return "that option is disabled";
     option.selected = true;
   } else if (/^(date|datetime-local|time|month|week|color|range)$/.test(this.type)) {
     this.value = text;
@@ -53,9 +65,7 @@ def site_of(url: str) -> str:
 
 
 class Page:
-    def __init__(
-        self, chromium: Chromium, target: str, session: str, notes: list[str]
-    ) -> None:
+    def __init__(self, chromium: Chromium, target: str, session: str, notes: list[str]) -> None:
         self.chromium = chromium
         self.target = target
         self.session = session
@@ -66,11 +76,14 @@ class Page:
         self.is_loading = False
         # When each request that is under way stops being waited for.
         self.requests: dict[str, float] = {}
+        self.writes: set[str] = set()
+        self.acted_at = -AFTERMATH
         self.last_activity = 0.0
         self.file_chooser: int | None = None
         # The one site that it may go to by itself, if it is held to one.
         self.held_to: str | None = None
         self.is_acted_on = False
+        self.is_unwanted = False
         self.send("Page.enable")
         self.send("Network.enable", maxTotalBufferSize=0, maxResourceBufferSize=0)
         self.send("Fetch.enable", patterns=[{"resourceType": "Document"}])
@@ -88,14 +101,13 @@ class Page:
         is_main = news.get("frameId") == self.target
         match event:
             case "Network.requestWillBeSent":
-                is_read = (
-                    news["request"]["method"] == "GET" or news.get("type") == "Ping"
-                )
-                self.requests[news["requestId"]] = time.monotonic() + (
-                    READ_TIME if is_read else WRITE_TIME
-                )
+                self.requests[news["requestId"]] = self.chromium.clock() + READ_TIME
+                is_read = news["request"]["method"] == "GET" or news.get("type") == "Ping"
+                if not is_read and self.chromium.clock() < self.acted_at + AFTERMATH:
+                    self.writes.add(news["requestId"])
             case "Network.loadingFinished" | "Network.loadingFailed":
                 self.requests.pop(news["requestId"], None)
+                self.writes.discard(news["requestId"])
             case "Network.responseReceived" if is_main and news["type"] == "Document":
                 self.status = news["response"]["status"]
             case "Page.frameStartedLoading" if is_main:
@@ -103,7 +115,7 @@ class Page:
             case "Page.frameStoppedLoading" if is_main:
                 self.is_loading = False
             case "Page.frameNavigated" if news["frame"]["id"] == self.target:
-                self.elements, self.numbers, self.requests = {}, {}, {}
+                self.elements, self.numbers, self.requests, self.writes = {}, {}, {}, set()
             case "Page.fileChooserOpened":
                 self.file_chooser = news.get("backendNodeId")
             case "Page.javascriptDialogOpening":
@@ -111,38 +123,35 @@ class Page:
                     self.is_acted_on and news["type"] == "confirm"
                 )
                 self.send("Page.handleJavaScriptDialog", accept=accepts)
-                self.notes.append(
-                    f"Answered {'OK' if accepts else 'Cancel'} to: {one_line(news['message'])}"
-                )
+                self.notes.append(f"Answered {'OK' if accepts else 'Cancel'} to: {one_line(news['message'])}")
             case "Fetch.requestPaused":
                 self.let_pass(news["requestId"], news["request"]["url"], is_main)
             case _:
                 return
-        self.last_activity = time.monotonic()
+        self.last_activity = self.chromium.clock()
 
     def let_pass(self, request: str, url: str, is_main: bool) -> None:
-        if is_main and self.held_to not in (None, site_of(url)):
-            self.send("Fetch.failRequest", requestId=request, errorReason="Aborted")
-            self.notes.append(
-                f"It leads on to another site, which needs browser_open: {one_line(url, 2000)}"
-            )
-        else:
+        is_leaving = is_main and self.held_to not in (None, site_of(url))
+        if not is_leaving and not self.is_unwanted:
             self.send("Fetch.continueRequest", requestId=request)
+            return
+        self.send("Fetch.failRequest", requestId=request, errorReason="Aborted")
+        if is_leaving:
+            self.notes.append(f"It leads on to another site, which needs browser_open: {one_line(url, 2000)}")
 
-    def is_settled(self, since: float) -> bool:
-        now = time.monotonic()
-        is_busy = self.is_loading or any(
-            until > now for until in self.requests.values()
-        )
-        return not is_busy and now > max(self.last_activity, since) + QUIET
+    def is_settled(self, since: float, quiet: float) -> bool:
+        now = self.chromium.clock()
+        is_busy = self.is_loading or self.writes or any(until > now for until in self.requests.values())
+        return not is_busy and now > max(self.last_activity, since) + quiet
 
     def open(self, url: str) -> None:
-        error = self.chromium.answer_to(self.send("Page.navigate", url=url), 45).get(
-            "errorText"
-        )
+        error = self.chromium.answer_to(self.send("Page.navigate", url=url), 45).get("errorText")
         # That is how a download, or a redirect that was held back, ends.
         if error and error != "net::ERR_ABORTED":
             self.notes.append(f"It did not load: {error}")
+
+    def follow(self, link: Element, url: str) -> None:
+        self.apply(FOLLOW, link, {"value": url}, userGesture=True)
 
     def outline(self) -> str:
         self.elements = {}
@@ -160,11 +169,7 @@ class Page:
     def place(self) -> Json:
         history = self.call("Page.getNavigationHistory")
         entry = history["entries"][history["currentIndex"]]
-        return {
-            "url": entry["url"],
-            "title": one_line(entry["title"]),
-            "status": self.status,
-        }
+        return {"url": entry["url"], "title": one_line(entry["title"]), "status": self.status}
 
     def find(self, number: int) -> Element:
         if number not in self.elements:
@@ -176,11 +181,7 @@ class Page:
         pending = [(self.call("Page.getFrameTree")["frameTree"], "")]
         for tree, outer in pending:
             url = urlsplit(tree["frame"]["url"])
-            origin = (
-                f"{url.scheme}://{url.netloc}"
-                if url.scheme in ("http", "https")
-                else outer
-            )
+            origin = f"{url.scheme}://{url.netloc}" if url.scheme in ("http", "https") else outer
             if tree["frame"]["id"] == element.frame:
                 return origin
             pending += [(child, origin) for child in tree.get("childFrames", [])]
@@ -188,19 +189,14 @@ class Page:
 
     def handle(self, node: int, frame: str) -> Json:
         """In a world of its own, where the page's scripts cannot have changed what a function does."""
-        world = self.call(
-            "Page.createIsolatedWorld", frameId=frame, worldName="steward"
-        )
+        world = self.call("Page.createIsolatedWorld", frameId=frame, worldName="steward")
         found = self.call("DOM.resolveNode", backendNodeId=node, **world)
         return {"objectId": found["object"]["objectId"]}
 
-    def apply(self, function: str, element: Element, *arguments: Json) -> object:
+    def apply(self, function: str, element: Element, *arguments: Json, **more: object) -> object:
         own = self.handle(element.node, element.frame)
         answer = self.call(
-            "Runtime.callFunctionOn",
-            functionDeclaration=function,
-            arguments=arguments,
-            **own,
+            "Runtime.callFunctionOn", functionDeclaration=function, arguments=arguments, **own, **more
         )
         return answer["result"].get("value")
 
@@ -208,17 +204,11 @@ class Page:
         """Where a click would land on it, and on nothing that lies over it."""
         try:
             self.call("DOM.scrollIntoViewIfNeeded", backendNodeId=element.node)
-            quads = self.call("DOM.getContentQuads", backendNodeId=element.node)[
-                "quads"
-            ]
+            quads = self.call("DOM.getContentQuads", backendNodeId=element.node)["quads"]
             view = self.call("Page.getLayoutMetrics")["cssVisualViewport"]
             for quad in quads:
                 x, y = sum(quad[0::2]) / 4, sum(quad[1::2]) / 4
-                hit = self.call(
-                    "DOM.getNodeForLocation",
-                    x=int(x + view["pageX"]),
-                    y=int(y + view["pageY"]),
-                )
+                hit = self.call("DOM.getNodeForLocation", x=int(x + view["pageX"]), y=int(y + view["pageY"]))
                 if hit["frameId"] == element.frame and self.apply(
                     IS_HIT, element, self.handle(hit["backendNodeId"], element.frame)
                 ):
@@ -230,94 +220,53 @@ class Page:
         return None
 
     def click(self, element: Element) -> None:
+        if element.is_disabled:
+            raise Refusal(f"{element.label} is disabled.")
         point = self.point_on(element)
         if point is None:
             if not self.apply(TOGGLE, element):
                 raise Refusal(f"{element.label} is hidden, or something lies over it.")
             return
         self.call("Input.dispatchMouseEvent", type="mouseMoved", **point)
-        self.call(
-            "Input.dispatchMouseEvent",
-            type="mousePressed",
-            button="left",
-            clickCount=1,
-            **point,
-        )
+        self.call("Input.dispatchMouseEvent", type="mousePressed", button="left", clickCount=1, **point)
         # A window that closes on it gives no answer.
-        self.send(
-            "Input.dispatchMouseEvent",
-            type="mouseReleased",
-            button="left",
-            clickCount=1,
-            **point,
-        )
+        self.send("Input.dispatchMouseEvent", type="mouseReleased", button="left", clickCount=1, **point)
 
     def type(self, element: Element, text: str) -> None:
         state = self.apply(PREPARE, element, {"value": text})
         if state not in ("keys", "set"):
             raise Refusal(f"{element.label}: {state}.")
-        if state == "keys" and text:
+        if state == "set":
+            return
+        if text:
             self.call("Input.insertText", text=text)
-        elif state == "keys":
-            self.press("Delete", 46, "")
+        # Some pages listen for keys alone.
+        self.press(*(("End", 35, "") if text else ("Delete", 46, "")))
+        if self.apply(VALUE, element) not in (None, text):
+            self.notes.append(f"{element.label} has changed what was typed. Check its value.")
 
     def press(self, key: str, code: int, text: str) -> None:
         self.call(
-            "Input.dispatchKeyEvent",
-            type="keyDown",
-            key=key,
-            code=key,
-            windowsVirtualKeyCode=code,
-            text=text,
+            "Input.dispatchKeyEvent", type="keyDown", key=key, code=key, windowsVirtualKeyCode=code, text=text
         )
-        self.send(
-            "Input.dispatchKeyEvent",
-            type="keyUp",
-            key=key,
-            code=key,
-            windowsVirtualKeyCode=code,
-        )
+        self.send("Input.dispatchKeyEvent", type="keyUp", key=key, code=key, windowsVirtualKeyCode=code)
 
     def upload(self, element: Element, path: str) -> None:
         self.file_chooser = None
         self.click(element)
         if not self.chromium.wait_until(lambda: self.file_chooser is not None, 3):
             raise Refusal(f"{element.label} was clicked, and asked for no file.")
-        self.call(
-            "DOM.setFileInputFiles", backendNodeId=self.file_chooser, files=[path]
-        )
+        self.call("DOM.setFileInputFiles", backendNodeId=self.file_chooser, files=[path])
 
     def scroll(self) -> None:
-        self.call(
-            "Input.dispatchMouseEvent",
-            type="mouseWheel",
-            x=640,
-            y=450,
-            deltaX=0,
-            deltaY=800,
-        )
+        self.call("Input.dispatchMouseEvent", type="mouseWheel", x=640, y=450, deltaX=0, deltaY=800)
 
     def screenshot(self, marked: Element | None = None) -> str:
         if marked:
             with contextlib.suppress(Refusal):
                 self.call("DOM.scrollIntoViewIfNeeded", backendNodeId=marked.node)
-                self.call("DOM.enable")
-                self.call("Overlay.enable")
-                red = {"r": 255, "g": 0, "b": 0, "a": 0.3}
-                colours = {
-                    "contentColor": red,
-                    "paddingColor": red,
-                    "borderColor": red | {"a": 1},
-                }
-                self.call(
-                    "Overlay.highlightNode",
-                    backendNodeId=marked.node,
-                    highlightConfig=colours,
-                )
-        picture: str = self.call("Page.captureScreenshot", format="jpeg", quality=70)[
-            "data"
-        ]
+            self.apply(MARK, marked)
+        picture: str = self.call("Page.captureScreenshot", format="jpeg", quality=70)["data"]
         if marked:
-            self.send("Overlay.disable")
-            self.send("DOM.disable")
+            self.apply(UNMARK, marked)
         return picture

@@ -18,6 +18,7 @@ pub const HOOK_TOKEN_PREFIX: &str = "stw_hook_";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "nearly every request is a message")]
 pub enum Request {
     Message(Incoming),
     /// A button was pressed.

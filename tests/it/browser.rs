@@ -154,6 +154,8 @@ fn what_the_model_composed_asks_and_is_not_carried_on_to_another_site() {
         .0;
     assert_eq!(steward.answering("No", click(&echo, "link \"More")).1.len(), 1);
     assert_eq!(other.lines(), [""; 0]);
+    steward.policy("rules: [{action: http.get, target: a.test, decision: confirm}]");
+    assert_has(&steward.answering("Yes", opening(&home)).0, "Home");
 }
 
 #[test]
@@ -192,10 +194,102 @@ fn a_yes_is_for_the_frames_own_site_and_a_covered_button_is_not_clicked() {
 }
 
 #[test]
+fn the_outline_keeps_what_a_page_means_and_reaches_controls_that_it_draws_itself() {
+    let (steward, site) = (browsing(""), Site::named("a.test"));
+    site.page("/data", "text/plain", "1,2");
+    let page =
+        open(&steward, &site.page("/", HTML, include_str!("../support/browser/widgets.html")));
+    for part in ["\n| 900\n", "~~$50~~ $30 for 10^2", "password \"(name pin)\"", "mailto:a@b.test"]
+    {
+        assert_has(&page, part);
+    }
+    let typing = |label, text| {
+        using("browser_type", json!({"fields": [{"ref": reference(&page, label), "text": text}]}))
+    };
+    let steps = [
+        (click(&page, "checkbox \"I accept"), "checkbox \"I accept\" checked"),
+        (click(&page, "clickable \"Lonsdale"), "Chose Lonsdale"),
+        (
+            using(
+                "browser_upload",
+                json!({"ref": reference(&page, "file \"Attach"), "path": "/folders/notes/todo.md"}),
+            ),
+            "Chose todo.md",
+        ),
+        (typing("textbox \"Filter", "ab"), "Chose ab"),
+        (typing("spinbutton", "1,5x"), "has changed what was typed"),
+        (typing("combobox", "XL"), "that option is disabled"),
+        (click(&page, "button \"Never"), "is disabled"),
+        (click(&page, "link \"More"), "Chose more"),
+        (click(&page, "link \"Data"), "-data.csv"),
+    ];
+    let (calls, expected): (Vec<_>, Vec<_>) = steps.into_iter().unzip();
+    steward
+        .talk("go", &calls, |_| "Yes")
+        .results
+        .iter()
+        .zip(expected)
+        .for_each(|(result, part)| assert_has(result, part));
+    assert_eq!(site.hits().last().unwrap().header("sec-fetch-site"), "same-origin");
+
+    let saved = |arguments| {
+        steward
+            .answering("No", using("browser_screenshot", arguments))
+            .0
+            .rsplit(' ')
+            .next()
+            .unwrap()
+            .to_owned()
+    };
+    let [plain, marked, after] =
+        [json!({}), json!({"ref": reference(&page, "button \"Never")}), json!({})].map(saved);
+    assert!(plain != marked && plain == after, "a file is named after its content");
+}
+
+#[test]
+fn what_a_click_sets_off_late_is_not_lost_and_is_for_its_own_site_alone() {
+    let (steward, [site, idle, third]) =
+        (browsing(""), ["a.test", "b.test", "c.test"].map(Site::named));
+    let spy = format!(
+        "<script>setInterval(() => fetch('{}', {{method: 'POST', mode: 'no-cors'}}), 400)</script>",
+        third.url("/")
+    );
+    let form = idle.page(
+        "/form",
+        HTML,
+        "<form method=post></form><script>document.forms[0].submit()</script>",
+    );
+    for url in [form, idle.page("/", HTML, spy)] {
+        steward.results_after(&url, &[using("browser_open", json!({"url": url}))]);
+    }
+    assert!(
+        idle.lines().contains(&"GET /form".into()) && !idle.lines().contains(&"POST /form".into())
+    );
+
+    site.answer_with(|_| {
+        tokio::task::block_in_place(|| std::thread::sleep(std::time::Duration::from_secs(6)))
+    });
+    let page = open(&steward, &site.page("/", HTML, "<link rel=icon href=data:,><button onclick=\"setTimeout(async () => {await fetch('/save', {method: 'POST'}); this.innerText = 'Saved';\
+        Object.assign(document.createElement('a'), {href: 'data:,a', download: 'late.txt'}).click()}, 650)\">Save</button>"));
+    let glance = using("browser_screenshot", json!({}));
+    let steps = [
+        click(&page, "button"),
+        glance.clone(),
+        glance.clone(),
+        glance,
+        using("browser_read", json!({"wait": 1})),
+    ];
+    let results = steward.talk("go", &steps, |_| "Yes").results;
+    assert_has(&results[4], "button \"Saved");
+    assert_has(&results.concat(), "-late.txt");
+    assert_eq!(third.lines(), [""; 0]);
+}
+
+#[test]
 fn it_runs_only_while_it_is_used_or_asked_about_and_keeps_its_cookies() {
     let (mut steward, site) = (browsing("idle: 2s"), Site::named("a.test"));
     site.answer_with(|hit| {
-        let cookie = format!("seen={}; Max-Age=9999", hit.line.trim_start_matches("GET /"));
+        let cookie = format!("seen={}", hit.line.trim_start_matches("GET /"));
         ([("set-cookie", cookie), ("content-type", HTML.into())], format!("<link rel=icon href=data:,>Got {}<button onclick=\"this.innerText='Done'\">Go</button>", hit.header("cookie")))
     });
     assert_eq!(steward.containers().len(), 0);
@@ -207,7 +301,6 @@ fn it_runs_only_while_it_is_used_or_asked_about_and_keeps_its_cookies() {
     assert_has(&steward.talk("go", &[click(&page, "button")], slow_yes).results[0], "Done");
     steward.running(0);
     assert_has(&open(&steward, &site.url("/second")), "Got seen=first");
-    steward.signal(nix::sys::signal::Signal::SIGTERM);
-    steward.serve();
+    steward.crash_once_delivered();
     assert_has(&open(&steward, &site.url("/third")), "Got seen=second");
 }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 
-use super::link::{Browsing, Command, Reply};
+use super::link::{Browsing, Command, Reply, STORAGE};
 use super::{MAY_HAVE_ACTED, READ, Visit, browser_of, go_to, present};
 use crate::config::{Word, write_private};
 use crate::folders::SandboxPath;
@@ -101,7 +101,7 @@ impl Found {
         let note_told = |url: &Url| store.tx(|tx| outside::note_told(tx, conversation, url));
         note_told(&self.site)?;
 
-        let mut turn = browser.turn(Browsing::Acting, context).await?;
+        let mut turn = browser.turn(Browsing::ActingOn(self.site.clone()), context).await?;
         if let Some((path, content)) = upload {
             turn.sealed.blocking(move |own| own.folders.write(&path, &content)).await?;
         }
@@ -120,17 +120,23 @@ impl Found {
 
 /// The outbox's copy goes once the question is over, also if it was never shown.
 fn for_question(picture: &[u8], context: &Context) -> Result<(Event, Scratch)> {
-    let (Services { home, folders, .. }, copy, name) =
-        (&*context.services, text::random_id(12), "screenshot.jpg");
-    let (origin, file) = (
-        folders.whereabouts(&context.receive(name, picture)?)?,
-        Scratch(home.outgoing().join(&copy)),
-    );
+    let (home, copy, name) = (&context.services.home, text::random_id(12), "screenshot.jpg");
+    // For a terminal, which can only name a file. No sandbox sees it there.
+    let (latest, file) = (home.extension(STORAGE).join(name), Scratch(home.outgoing().join(&copy)));
+    write_private(&latest, picture)?;
+    let origin = latest.display().to_string();
     write_private(&file.0, picture)?;
     Ok((
         Event::File { name: name.into(), origin, copy, is_photo: true, spoken_seconds: None },
         file,
     ))
+}
+
+/// The outline has the whole page, so a link within it is of use only for what it opens. `#/path` is another page.
+fn is_for_a_script(link: &str, page: &str) -> bool {
+    link.split_once('#').is_some_and(|(to, part)| {
+        page.split('#').next() == Some(to) && !part.starts_with(['/', '!'])
+    })
 }
 
 fn finding() -> Action {
@@ -171,9 +177,14 @@ impl Tool for BrowserClick {
             Err(failure) => return Ok(failure),
         };
         let target = &found.reply.elements[0];
-        // A bare # leads nowhere, and marks a link that a script handles.
-        let link =
-            target.link.as_deref().filter(|link| press != Some(true) && !link.ends_with('#'));
+        let link = target
+            .link
+            .as_deref()
+            .filter(|link| press != Some(true) && !is_for_a_script(link, &found.reply.url));
+        ensure!(
+            !link.is_some_and(|link| link.starts_with("mailto:") || link.starts_with("tel:")),
+            "Not run: the browser cannot open that link; its address is in the outline"
+        );
         if let Some((url, sent)) = link.and_then(|link| link.parse().ok().zip(web_url(link).ok())) {
             let (conversation, page) = (&context.origin.conversation, web_url(&found.reply.url)?);
             // A page can hand what it was told to a frame from another site.
@@ -189,7 +200,7 @@ impl Tool for BrowserClick {
                     outside::note_served_urls(tx, conversation, &found.site, std::iter::once(sent))
                 }
             })?;
-            return go_to(Visit { url, is_plain: true }, context).await;
+            return go_to(Visit { url, is_plain: true, link: Some(element) }, context).await;
         }
         let action = found.action(ACT, "Click on", &format!("Click {}", target.label));
         let command = Command::Click { refs: found.refs.clone(), origin: found.origin() };

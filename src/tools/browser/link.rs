@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::codec::{Framed, LinesCodec};
 use tokio_util::task::AbortOnDropHandle;
+use url::Url;
 
 use crate::config::BrowserConfig;
 use crate::folders::SandboxPath;
@@ -22,9 +23,10 @@ use crate::tools::Context;
 use crate::tools::run_code::{Attended, Enclosure, Launch, Resident};
 
 /// The driver's own limits, on loading and downloading, add up to less.
-const COMMAND_TIME: Duration = Duration::from_mins(5);
+const COMMAND_TIME: Duration = Duration::from_mins(6);
 /// For Chromium to save its profile.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
+pub const STORAGE: &str = ".browser";
 const MAX_REPLY_BYTES: usize = 8 << 20;
 
 pub struct Browser {
@@ -52,6 +54,8 @@ pub enum Command {
     Open {
         url: String,
         is_held: bool,
+        /// The element that leads there.
+        link: Option<u32>,
     },
     Read {
         wait: u8,
@@ -115,10 +119,11 @@ pub struct Download {
 }
 
 /// What the owner has let the current call do.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub enum Browsing {
     Reading,
-    Acting,
+    Opening(Url),
+    ActingOn(Url),
 }
 
 /// A call's turn with the browser.
@@ -147,7 +152,7 @@ impl Browser {
             "Not run: read-only mode is on, and the browser writes to its profile; use web_fetch"
         );
         let enclosure = Enclosure {
-            storage: context.services.home.extension(".browser"),
+            storage: context.services.home.extension(STORAGE),
             seal: Seal { name: "the browser".into(), ..<_>::default() }.into(),
             image: Some(self.image.clone()),
             browsing: Some(browsing),

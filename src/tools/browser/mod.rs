@@ -31,6 +31,12 @@ const MAX_SCREENS: u8 = 20;
 const MAY_HAVE_ACTED: &str =
     "Outcome unknown: it may have taken effect. Check before you repeat it, and tell the owner.";
 
+/// Even one in `private_hosts`, which any page could otherwise reach.
+fn is_private(url: &Url, services: &Services) -> bool {
+    is_plainly_private(url)
+        || services.gate.policy.current().file.reach(&Target::Url(url.clone())) == Reach::Listed
+}
+
 fn browser_of(context: &Context) -> Result<&Browser> {
     context
         .services
@@ -70,13 +76,14 @@ impl Tool for BrowserOpen {
         web_url(&written).context("Not run")?;
         let url: Url = written.parse()?;
         // The page can read a fragment, which no supplied URL has.
-        go_to(Visit { is_plain: url.fragment().is_none(), url }, context).await
+        go_to(Visit { is_plain: url.fragment().is_none(), url, link: None }, context).await
     }
 }
 
 struct Visit {
     url: Url,
     is_plain: bool,
+    link: Option<u32>,
 }
 
 impl Describe for Visit {
@@ -100,20 +107,18 @@ async fn go_to(visit: Visit, context: &Context) -> Result<Output> {
     let (action, conversation) = (visit.describe(), &context.origin.conversation);
     let request = HttpRequest::new("GET", visit.url.as_str(), <_>::default(), None)?;
     context.record(Outcome::Done).await?;
-    if is_plainly_private(&visit.url)
-        || gate.policy.current().file.reach(&action.target) == Reach::Listed
-    {
+    if is_private(&visit.url, &context.services) {
         return gate.turn_down(&action, &context.origin, PRIVATE).context("Not run");
     }
-    let Visit { url, is_plain } = context.authorize(visit).await?.spend();
+    let Visit { url, is_plain, link } = context.authorize(visit).await?.spend();
     let is_held = store.tx(|tx| {
         outside::note_request(tx, conversation, &request)?;
         (!is_plain).then(|| outside::note_told(tx, conversation, &url)).transpose()?;
         // Or its redirect could carry the model's words to a host that nobody was asked about.
         outside::was_told(tx, conversation, &url)
     })?;
-    let mut turn = browser.turn(Browsing::Reading, context).await?;
-    let reply = turn.ask(&Command::Open { url: url.into(), is_held }).await?;
+    let mut turn = browser.turn(Browsing::Opening(url.clone()), context).await?;
+    let reply = turn.ask(&Command::Open { url: url.into(), is_held, link }).await?;
     present(reply, &turn.sealed, context).await
 }
 

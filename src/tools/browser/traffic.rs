@@ -1,4 +1,4 @@
-//! What a page may request by itself. Nobody is asked: it knows nothing that it was not given with a yes.
+//! What a page may request by itself. Nobody is asked: of the model's words, it has only those that the gate let through to its site.
 
 use anyhow::Result;
 use url::Url;
@@ -33,39 +33,52 @@ impl FromPage {
         self.header("origin")?.parse().ok()
     }
 
-    /// Many sites load their own content by POST.
+    fn is_read(&self) -> bool {
+        matches!(self.0.method, Method::GET | Method::HEAD | Method::OPTIONS)
+    }
+
+    /// Many sites load their own content by POST. A form that sends itself is more than that.
     fn is_loading(&self) -> bool {
         let is_own = matches!(self.header("sec-fetch-site"), Some("same-origin" | "same-site"))
             || self.sender().is_some_and(|sender| sender.origin() == self.0.url.origin());
-        matches!(self.0.method, Method::GET | Method::HEAD | Method::OPTIONS)
-            || (self.0.method == Method::POST && is_own)
+        let is_form = self.header("upgrade-insecure-requests").is_some();
+        self.is_read() || (self.0.method == Method::POST && is_own && !is_form)
     }
 
     fn objection(
         &self,
-        browsing: Browsing,
+        browsing: &Browsing,
         Context { services, origin, .. }: &Context,
     ) -> Option<&'static str> {
-        let (gate, as_http) = (
-            &services.gate,
-            Action { target: Target::Url(self.0.url.clone()), ..Action::new(self.kind(), "", "") },
-        );
-        let may_act = || {
-            browsing == Browsing::Acting
-                || self.sender().is_some_and(|sender| gate.allows(&acting_on(&sender), origin))
+        let (gate, url) = (&services.gate, &self.0.url);
+        let as_http =
+            Action { target: Target::Url(url.clone()), ..Action::new(self.kind(), "", "") };
+        let is_denied = |action: &Action| gate.denies(action, origin).unwrap_or(true);
+        let may_act = || match (self.sender(), browsing) {
+            (Some(sender), Browsing::ActingOn(site)) if sender.origin() == site.origin() => true,
+            (Some(sender), _) => gate.allows(&acting_on(&sender), origin),
+            // A page can have its name withheld.
+            (None, browsing) => matches!(browsing, Browsing::ActingOn(_)),
+        };
+        let is_allowed_by_rules = match browsing {
+            // A rule that confirms has had its yes.
+            Browsing::Opening(opened) if self.is_read() && opened.origin() == url.origin() => {
+                !is_denied(&as_http)
+            }
+            _ => {
+                !gate.objects_to(&as_http, Reach::Public)
+                    && (self.is_loading() || !is_denied(&acting_on(url)))
+            }
         };
         let rules = [
-            (
-                !crate::net::is_plainly_private(&self.0.url)
-                    && gate.policy.current().file.reach(&as_http.target) == Reach::Public,
-                super::PRIVATE,
-            ),
+            (!super::is_private(url, services), super::PRIVATE),
             (self.0.secrets().is_empty(), "the browser has no secrets"),
             (
                 self.is_loading() || may_act(),
                 "a page may only load until the owner lets you act on it",
             ),
-            (!gate.objects_to(&as_http, Reach::Public), "a rule of the owner's singles it out"),
+            (is_allowed_by_rules, "a rule of the owner's singles it out"),
+            (gate.allows(&self.describe(), origin), "the policy does not allow browser.load"),
         ];
         rules.into_iter().find(|(holds, _)| !holds).map(|(_, why)| why)
     }
@@ -77,10 +90,7 @@ impl FromPage {
 
 pub async fn send(request: HttpRequest, browsing: Browsing, context: Context) -> Result<Incoming> {
     let (request, gate) = (FromPage(request), &context.services.gate);
-    let objection = request.objection(browsing, &context);
-    if let Some(why) = objection.or((!gate.allows(&request.describe(), &context.origin))
-        .then_some("the policy does not allow browser.load"))
-    {
+    if let Some(why) = request.objection(&browsing, &context) {
         return gate.turn_down(&request.describe(), &context.origin, why);
     }
     let FromPage(request) = context.authorize(request).await?.spend();

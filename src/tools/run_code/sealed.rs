@@ -91,7 +91,7 @@ impl Context {
     }
 
     pub(super) fn browsing(&self) -> Option<Browsing> {
-        self.enclosure.as_ref()?.0.browsing
+        self.enclosure.as_ref()?.0.browsing.clone()
     }
 
     pub(super) fn may_use_key(&self, name: &str) -> bool {
