@@ -5,17 +5,16 @@ FROM ${RUST_IMAGE} AS build
 WORKDIR /steward
 # Dependencies first, so that an upgrade of Steward alone builds quickly.
 COPY Cargo.toml Cargo.lock ./
-COPY sandbox-image/runner/Cargo.toml sandbox-image/runner/
-RUN mkdir src benches sandbox-image/runner/src \
- && touch src/lib.rs benches/speed.rs sandbox-image/runner/src/lib.rs \
- && echo 'fn main() {}' | tee src/main.rs > sandbox-image/runner/src/main.rs \
- && cargo build --release --locked --package steward
+RUN mkdir -p src benches sandbox-image/runner/src \
+ && touch src/lib.rs benches/speed.rs sandbox-image/runner/src/main.rs \
+ && echo 'fn main() {}' > src/main.rs \
+ && cargo build --release --locked
 COPY SOUL.md build.rs ./
 COPY skills skills
+COPY sandbox-image sandbox-image
+COPY browser-image browser-image
 COPY src src
-COPY sandbox-image/runner/src sandbox-image/runner/src
-RUN touch src/lib.rs src/main.rs sandbox-image/runner/src/lib.rs \
- && cargo build --release --locked --package steward
+RUN touch src/lib.rs src/main.rs && cargo build --release --locked
 
 FROM ${BASE_IMAGE}
 RUN apt-get update \

@@ -3,7 +3,9 @@ ARG BASE_IMAGE=debian:bookworm-slim
 
 FROM ${RUST_IMAGE} AS build
 WORKDIR /runner
-COPY runner/ .
+COPY runner/src src
+COPY runner/manifest.toml Cargo.toml
+COPY runner/manifest.lock Cargo.lock
 # Linked statically, so that it also runs in the image of an MCP server.
 RUN cargo rustc --release --locked --bin steward-runner --config profile.release.strip=true -- -C target-feature=+crt-static \
  && mv target/release/steward-runner / \

@@ -84,6 +84,7 @@ impl Core {
             let scheduler = Arc::new(Scheduler::new(gateway.clone(), config.heartbeat));
             parts.spawn(scheduler.clone().run());
             parts.spawn(scheduler.clone().watch_mail());
+            parts.spawn(crate::backup::on_schedule(gateway.clone(), config.backup.clone()));
             let Services { memory, gate, .. } = Services::clone(&gateway.agent().services);
             parts.spawn(memory.keep_up(move || gate.policy.current().chat.read_only));
             let site = Site {

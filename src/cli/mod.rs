@@ -11,6 +11,7 @@ mod secret;
 mod settings;
 mod skills;
 mod tasks;
+mod transfer;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -97,6 +98,8 @@ enum Command {
     /// Ask what the gate would decide
     #[command(subcommand)]
     Policy(PolicyCommand),
+    #[command(flatten)]
+    Transfer(transfer::TransferCommand),
     #[command(name = page::SUBCOMMAND, hide = true)]
     PageToMarkdown { url: url::Url },
     #[command(name = crate::mail::body::SUBCOMMAND, hide = true)]
@@ -191,6 +194,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Skills(command) => block_on(skills::run(&home, command)),
         Command::Mcp(command) => block_on(mcp::run(&home, command)),
         Command::Secret(command) => block_on(secret::run(&home, command)),
+        Command::Transfer(command) => block_on(transfer::run(&home, command)),
         Command::Config(ConfigCommand::Check) => settings::check(&home),
         Command::Config(ConfigCommand::Show { json }) => settings::show(&home, json),
         Command::Policy(PolicyCommand::Explain { action, target, json }) => {

@@ -171,7 +171,7 @@ fn read_line() -> Result<String> {
     Ok(decode(&bytes))
 }
 
-fn read_hidden_line(prompt: &str) -> Result<String> {
+pub fn read_hidden_line(prompt: &str) -> Result<String> {
     let Ok(shown) = tcgetattr(stdin()) else { return read_line() };
     let mut hidden = shown.clone();
     // Key by key: a terminal cuts a long line short, and Ctrl-C must not leave it without echo.

@@ -51,7 +51,9 @@ impl Loaded {
             let system = iana_time_zone::get_timezone().ok();
             config.timezone = system.and_then(|name| Zone::try_from(name).ok()).unwrap_or_default();
         }
-        if let Some((key, rule)) = out_of_range(&config).or(config.voice.fault()) {
+        if let Some((key, rule)) =
+            out_of_range(&config).or(config.voice.fault()).or(config.backup.fault())
+        {
             return Err(source.error_at(&key.split('.').collect::<Vec<_>>(), rule));
         }
         super::accounts::check(&config, &source)?;

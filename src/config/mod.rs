@@ -1,6 +1,7 @@
 //! config.yaml, the environment and the home they belong to.
 
 mod accounts;
+mod backup;
 mod environment;
 mod folder_grant;
 mod heartbeat;
@@ -28,6 +29,7 @@ use url::Url;
 pub use self::accounts::{
     DavConfig, MailConfig, MailServer, Password, SearchConfig, SearchProvider,
 };
+pub use self::backup::BackupConfig;
 pub use self::folder_grant::FolderGrant;
 pub use self::heartbeat::HeartbeatConfig;
 pub use self::home::{FIRST_SOUL, Home, decode_text, read_text, write_private};
@@ -59,6 +61,7 @@ pub struct Config {
     pub voice: VoiceConfig,
     pub share: ShareConfig,
     pub browser: BrowserConfig,
+    pub backup: BackupConfig,
     #[serde(alias = "mcp_servers", alias = "mcpServers")]
     pub mcp: BTreeMap<String, McpConfig>,
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::stream::call::Purpose;
 use anyhow::Result;
 use futures_util::FutureExt;
-use steward_runner::call::Purpose;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::sleep;
 

@@ -4,14 +4,14 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use crate::stream::call::{Command, PROTOCOL, Purpose, Report, Service};
+use crate::stream::mux::{Channel, Mux, Receiver, Side};
 use anyhow::{Context, Result, anyhow, bail};
 use bollard::container::LogOutput;
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{AttachContainerOptions, CreateContainerOptions};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
-use steward_runner::call::{Command, PROTOCOL, Purpose, Report, Service};
-use steward_runner::mux::{Channel, Mux, Receiver, Side};
 use tokio::time::{sleep, timeout};
 use tokio_util::io::StreamReader;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};

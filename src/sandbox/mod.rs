@@ -15,9 +15,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+pub use crate::stream::call::{Command, Language, Report, Server, Service};
+pub use crate::stream::mux::Channel;
 use anyhow::{Context, Result, bail};
-pub use steward_runner::call::{Command, Language, Report, Server, Service};
-pub use steward_runner::mux::Channel;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};

@@ -3,6 +3,7 @@
 mod audit;
 mod changes;
 mod checkpoints;
+mod console;
 mod conversations;
 mod delegations;
 mod inbox;
@@ -13,6 +14,7 @@ mod questions;
 mod runs;
 mod spoken;
 mod tasks;
+mod timeline;
 mod usage;
 
 use std::cell::{Cell, RefCell};
@@ -40,6 +42,7 @@ pub use self::runs::{RunId, StoredRun};
 pub use self::spoken::Spoken;
 pub use self::usage::Spent;
 use crate::lock;
+use crate::protocol::Event;
 
 /// Append only: a released migration never changes.
 const MIGRATIONS: &[M] = &[
@@ -50,6 +53,7 @@ const MIGRATIONS: &[M] = &[
     M::up(include_str!("schema-5.sql")),
     M::up(include_str!("schema-6.sql")),
     M::up(include_str!("schema-7.sql")),
+    M::up(include_str!("schema-8.sql")),
 ];
 
 #[derive(Clone)]
@@ -58,7 +62,7 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     connection: Mutex<Connection>,
     listeners: outbox::Listeners,
-    question_settled: watch::Sender<()>,
+    questions_changed: watch::Sender<()>,
     tasks_changed: watch::Sender<()>,
 }
 
@@ -85,7 +89,7 @@ impl Store {
                 format!("cannot open {}; is its disk full, or read-only?", file.display())
             })?),
             listeners: <_>::default(),
-            question_settled: watch::Sender::new(()),
+            questions_changed: watch::Sender::new(()),
             tasks_changed: watch::Sender::new(()),
         })))
     }
@@ -128,8 +132,8 @@ impl Store {
         }
         // Still under the connection's lock, so listeners get events in the order of their ids.
         for delivery in tx.enqueued.take() {
-            if matches!(delivery.event, crate::protocol::Event::Settled { .. }) {
-                self.0.question_settled.send_replace(());
+            if matches!(delivery.event, Event::Question(_) | Event::Settled { .. }) {
+                self.0.questions_changed.send_replace(());
             }
             self.0.listeners.tell(delivery);
         }

@@ -48,9 +48,9 @@ fn read(row: &Row) -> rusqlite::Result<StoredQuestion> {
 }
 
 impl Store {
-    /// Changes whenever any question gets its verdict.
+    /// Changes whenever any question is asked or gets its verdict.
     pub fn watch_questions(&self) -> watch::Receiver<()> {
-        self.0.question_settled.subscribe()
+        self.0.questions_changed.subscribe()
     }
 }
 

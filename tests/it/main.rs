@@ -7,6 +7,7 @@ mod support;
 
 mod agent;
 mod attachments;
+mod backup;
 mod browser;
 mod budgets;
 mod calendar;
@@ -20,6 +21,7 @@ mod gate;
 mod guests;
 mod heartbeat;
 mod hooks;
+mod import;
 mod injection;
 mod installing;
 mod mail;

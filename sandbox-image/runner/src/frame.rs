@@ -5,7 +5,7 @@ use std::io;
 use bytes::{Buf, BufMut, Bytes};
 use tokio_util::codec::LengthDelimitedCodec;
 
-use crate::call::Purpose;
+use super::call::Purpose;
 
 pub const MAX_DATA: usize = 128 * 1024;
 const HEADER: usize = 5;

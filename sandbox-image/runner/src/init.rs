@@ -7,10 +7,10 @@ mod relay;
 use std::io;
 use std::os::fd::AsFd;
 
+use crate::stream::call::{AUTHORITY_FILE, PROTOCOL, Purpose, Server};
+use crate::stream::mux::{Channel, Mux, Sender, Side};
 use bytes::BytesMut;
 use nix::fcntl::{FcntlArg, fcntl};
-use steward_runner::call::{AUTHORITY_FILE, PROTOCOL, Purpose, Server};
-use steward_runner::mux::{Channel, Mux, Sender, Side};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::unix::pipe;
 

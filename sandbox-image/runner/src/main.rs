@@ -1,7 +1,10 @@
-//! PID 1 of a sandbox. On other systems than Linux, only this crate's library is of use.
+//! PID 1 of a sandbox.
 
 #[cfg(target_os = "linux")]
 mod init;
+#[allow(dead_code, unused_imports, reason = "some of it is for Steward's end")]
+#[path = "stream.rs"]
+mod stream;
 
 fn main() -> std::process::ExitCode {
     #[cfg(target_os = "linux")]

@@ -16,8 +16,8 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::codec::FramedRead;
 use tokio_util::sync::CancellationToken;
 
-use crate::call::Purpose;
-use crate::frame::{self, Body, Frame, MAX_DATA, violation};
+use super::call::Purpose;
+use super::frame::{self, Body, Frame, MAX_DATA, violation};
 
 /// Bytes that may be on their way on one channel before its reader catches up.
 const WINDOW: usize = 1024 * 1024;

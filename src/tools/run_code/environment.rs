@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use steward_runner::call::{AUTHORITY_FILE, PROXY_ADDRESS, SSH_AGENT_SOCKET};
+use crate::stream::call::{AUTHORITY_FILE, PROXY_ADDRESS, SSH_AGENT_SOCKET};
 
 use crate::secrets::placeholder;
 use crate::tools::Context;

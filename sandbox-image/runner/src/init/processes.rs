@@ -7,11 +7,11 @@ use std::io::{self, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use crate::stream::call::{self, Language, Report};
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use steward_runner::call::{self, Language, Report};
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{self, SignalKind};
 

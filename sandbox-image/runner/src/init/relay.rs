@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use steward_runner::call::{PROXY_ADDRESS, Purpose, SSH_AGENT_SOCKET, Service, TOOLS_SOCKET};
-use steward_runner::mux::{Channel, MAX_OPEN_CHANNELS, Mux};
+use crate::stream::call::{PROXY_ADDRESS, Purpose, SSH_AGENT_SOCKET, Service, TOOLS_SOCKET};
+use crate::stream::mux::{Channel, MAX_OPEN_CHANNELS, Mux};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::task::JoinSet;

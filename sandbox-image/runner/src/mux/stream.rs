@@ -9,8 +9,8 @@ use futures_util::{StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::StreamReader;
 
+use super::super::frame::MAX_DATA;
 use super::{Channel, Sender, broken};
-use crate::frame::MAX_DATA;
 
 impl Channel {
     pub fn into_stream(self) -> impl AsyncRead + AsyncWrite + Unpin + Send + 'static {

@@ -1,5 +1,0 @@
-//! The stream between Steward and the runner inside a sandbox. Both ends are built from this crate.
-
-pub mod call;
-mod frame;
-pub mod mux;

@@ -1,0 +1,1 @@
+//! Brings over the home of a Hermes or an OpenClaw.

@@ -1,0 +1,1 @@
+//! Runs and decisions, a page at a time.
