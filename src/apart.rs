@@ -15,12 +15,14 @@ use tokio::io::AsyncWriteExt;
 const TIME_LIMIT: Duration = Duration::from_secs(15);
 const MEMORY_LIMIT: u64 = 1 << 30;
 
+/// On Linux, a name that keeps working after an upgrade has replaced the file.
+pub fn own_program() -> std::io::Result<std::path::PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
 /// `arguments` name a hidden command that calls [`answer`].
 pub async fn ask(arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
-    // This name keeps working after an upgrade has replaced the file.
-    let program =
-        if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-    let mut command = tokio::process::Command::new(program);
+    let mut command = tokio::process::Command::new(own_program()?);
     command.args(arguments).env_clear().kill_on_drop(true);
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;

@@ -8,18 +8,24 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::agent::Agent;
 use crate::calendar::Calendars;
 use crate::channels::telegram::{Bot, Telegram};
-use crate::channels::terminal;
+use crate::channels::terminal::{self, Desk};
+use crate::channels::web::Web;
 use crate::config::{Config, Home, Loaded, ModelSpec, read_text};
+use crate::doctor::Doctor;
 use crate::folders::Folders;
 use crate::gate::{Gate, LivePolicy};
 use crate::gateway::Gateway;
 use crate::health::{Check, Health, HealthSource, Status};
-use crate::http::Site;
+use crate::http::{
+    self,
+    access::{self, Access},
+};
 use crate::mail::Mailboxes;
 use crate::memory::Memory;
 use crate::model::{Choices, Model};
@@ -52,6 +58,8 @@ pub struct Core {
     gateway: Gateway,
     parts: JoinSet<Result<()>>,
     clients: TaskTracker,
+    /// Cancelled when settings have been given that only a new start takes in.
+    pub restart: CancellationToken,
     _lock: File,
 }
 
@@ -62,20 +70,31 @@ impl Core {
         let Some(lock) = home.try_lock()? else { return Ok(None) };
         let loaded = Loaded::from_home(home)?;
         let (services, bot) = build_services(home, &loaded, &lock, mode)?;
-        let Loaded { config, models, servers, .. } = loaded;
+        let Loaded { config, models, servers, fixed, .. } = loaded;
+        let embedder = config.memory.embedder(&servers);
         let model =
             Model::new(Choices { file: home.chat_model_file(), servers, configured: models })?;
         let gateway = Gateway::new(Agent::new(model, services, config.budget, config.timezone));
-        let telegram = bot.map(|bot| Arc::new(Telegram::new(bot, gateway.clone())));
+        let telegram = bot.clone().map(|bot| Arc::new(Telegram::new(bot, gateway.clone())));
         let health = health_source(gateway.clone(), telegram.clone(), mode);
         let (mut parts, clients) = (JoinSet::new(), TaskTracker::new());
-        terminal::forget_one_off_requests(&gateway)?;
+        let doctor = Doctor { gateway: gateway.clone(), config: config.clone(), embedder }.into();
+        let (mut desk, restart) = (
+            Desk { gateway: gateway.clone(), health, doctor, console_port: None },
+            CancellationToken::new(),
+        );
+        gateway.forget_fleeting_requests()?;
         let socket = bind_socket(home)?;
         if mode == Mode::Service {
             let address = config.http.listen;
             let listener = TcpListener::bind(address).await.with_context(|| {
                 format!("cannot listen on {address}; set http.listen to a free port")
             })?;
+            // Under Compose, the port outside the container can be another.
+            let outer_port = std::env::var("STEWARD_PORT").ok().and_then(|port| port.parse().ok());
+            let port =
+                *desk.console_port.insert(outer_port.unwrap_or(listener.local_addr()?.port()));
+            invite(&gateway, &config, port)?;
             tracing::info!(
                 "Steward {} is up: health at http://{}/health",
                 env!("CARGO_PKG_VERSION"),
@@ -87,13 +106,21 @@ impl Core {
             parts.spawn(crate::backup::on_schedule(gateway.clone(), config.backup.clone()));
             let Services { memory, gate, .. } = Services::clone(&gateway.agent().services);
             parts.spawn(memory.keep_up(move || gate.policy.current().chat.read_only));
-            let site = Site {
+            let web = Arc::new(Web::new(gateway.clone()));
+            let site = http::Shared {
                 scheduler,
                 gateway: gateway.clone(),
-                health: health.clone(),
-                token: config.http.token.clone(),
+                desk: desk.clone(),
+                web: web.clone(),
+                bot,
+                access: Access::new(gateway.store().clone(), config.http.token.clone()),
+                hosts: config.http.hosts.clone(),
+                fixed,
+                start: text::random_id(8),
+                restart: restart.clone(),
             };
-            parts.spawn(async { Ok(site.serve(listener).await?) });
+            parts.spawn(async move { web.run().await });
+            parts.spawn(async { Ok(http::serve(site.into(), listener).await?) });
             tokio::spawn(say_what_is_missing(gateway.clone(), config));
             gateway.agent().services.sandbox.warm_up_after(Duration::ZERO);
         }
@@ -101,12 +128,12 @@ impl Core {
             parts.spawn(telegram.run());
         }
         parts.spawn(gateway.clone().look_after_specialists());
-        let listening = terminal::listen(socket, gateway.clone(), health, clients.clone());
+        let listening = terminal::listen(socket, desk, clients.clone());
         parts.spawn(async {
             listening.await;
             Ok(())
         });
-        Ok(Some(Self { gateway, parts, clients, _lock: lock }))
+        Ok(Some(Self { gateway, parts, clients, restart, _lock: lock }))
     }
 
     /// A quick exchange is over before containers would be ready, and should not wait for their removal.
@@ -171,6 +198,7 @@ fn build_services(
             home: home.clone(),
             zone: config.timezone,
             chats,
+            has_console: store.tx(|tx| tx.is_logged_in(None))?.into(),
             are_run,
             port: config.http.listen.port(),
         }
@@ -294,6 +322,30 @@ fn health_source(gateway: Gateway, telegram: Option<Arc<Telegram>>, mode: Mode) 
     })
 }
 
+/// An install that is set up puts no link in its log.
+fn invite(gateway: &Gateway, config: &Config, port: u16) -> Result<()> {
+    let (model, _) = gateway.agent().model.line_up().remove(0);
+    let is_set_up =
+        model.missing().is_none() && !model.is_optional && config.telegram.token.is_some();
+    if is_set_up || gateway.store().tx(|tx| tx.is_logged_in(None))? {
+        tracing::info!(
+            "The console is at http://localhost:{port}/, and `steward console` prints a link to log in."
+        );
+    } else {
+        // Not through the log's filter: without this line the owner has no way in.
+        eprintln!(
+            "Open this link to set Steward up. It works once:\n  {}",
+            access::new_link(gateway.store(), port, access::FIRST_LINK_SECONDS)?
+        );
+    }
+    Ok(())
+}
+
+/// What a start would refuse, beyond the settings themselves.
+pub fn check_files(home: &Home, loaded: &Loaded) -> Result<()> {
+    LivePolicy::open(home, tools::vocabulary(&Folders::find(home, loaded)?)).map(drop)
+}
+
 async fn say_what_is_missing(gateway: Gateway, config: Config) {
     match gateway.agent().model.line_up().remove(0) {
         (model, _) if model.is_optional => tracing::warn!(
@@ -305,7 +357,7 @@ async fn say_what_is_missing(gateway: Gateway, config: Config) {
     }
     if config.telegram.token.is_none() {
         tracing::warn!(
-            "Telegram is off, because TELEGRAM_BOT_TOKEN is not set. `steward chat` works without it."
+            "Telegram is off, because TELEGRAM_BOT_TOKEN is not set. The console and `steward chat` work without it."
         );
     }
     let services = &gateway.agent().services;

@@ -9,6 +9,7 @@ mod calendar;
 mod channels;
 pub mod cli;
 mod config;
+mod doctor;
 mod folders;
 pub mod gate;
 mod gateway;

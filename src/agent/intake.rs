@@ -74,13 +74,16 @@ impl Run<'_> {
 
     /// After a crash it is saved again, under the same name.
     async fn fetch(&self, file: &Attachment) -> Result<Fetched> {
-        let chats =
-            self.agent.chats_of(self.conversation).context("this channel holds no files")?;
         self.store.show_progress(
             self.conversation,
             Progress::Step(format!("Getting {}", text::file_name(&file.name))),
         );
-        let content = Bytes::from(chats.download(file).await?);
+        let content = Bytes::from(match self.agent.chats_of(self.conversation) {
+            Some(chats) => chats.download(file).await?,
+            None => tokio::fs::read(self.services.home.chat_file(&file.id)?)
+                .await
+                .context("it is no longer there")?,
+        });
         let heard = match self.hear(file, &content).await {
             Some(Ok(words)) if file.sound == Some(Sound::OwnVoice) => {
                 return Ok(Fetched::Words(words));

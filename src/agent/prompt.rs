@@ -114,7 +114,7 @@ pub fn user_message(
     lines.extend(memories::worded(tx, conversation, recalled)?);
     lines.extend(reports_since_last_message(tx, conversation, *at, zone)?);
     if let Some(Brief { instructions, outside, .. }) = incoming.brief.as_deref() {
-        lines.push(instructions.clone());
+        lines.extend(Some(instructions.clone()).filter(|text| !text.is_empty()));
         lines.extend(outside.as_ref().map(|(source, text)| fence(source, text)).transpose()?);
     }
     lines.extend(

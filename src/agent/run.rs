@@ -10,7 +10,7 @@ use super::transcript::{OpenCall, Transcript, earlier_effect};
 use super::{Agent, prompt, receipt, short_request};
 use crate::gate::{Origin, Role, RunState, outside};
 use crate::model::{BYTES_PER_TOKEN, Completion, Message, Model, ModelError, ToolSpec};
-use crate::protocol::{Event, Guest, ReplyKind, Verdict};
+use crate::protocol::{Event, Guest, OF_API, ReplyKind, Verdict};
 use crate::specialists::{delegated, principal};
 use crate::store::{Store, Tx};
 use crate::tasks::Job;
@@ -106,8 +106,12 @@ impl<'a> Run<'a> {
             agent.services_for(guest.as_ref())?,
             store.tx(|tx| Transcript::load(tx, conversation))?,
         );
-        let (state, (system, setbacks, aside, failing)) =
-            (RunState::new(id, guest, mandate).paid_by(payer).into(), <_>::default());
+        let asks_in =
+            principal(conversation).starts_with(OF_API).then(|| services.tasks.owners_chat());
+        let (state, (system, setbacks, aside, failing)) = (
+            RunState::new(id, guest, mandate).paid_by(payer).asking_in(asks_in).into(),
+            <_>::default(),
+        );
         Ok(Self {
             agent,
             store,

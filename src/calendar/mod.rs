@@ -113,6 +113,34 @@ impl Calendars {
         !self.books.is_empty()
     }
 
+    /// For each account, its name and a real look at it.
+    pub fn checks<'a>(
+        &'a self,
+        net: &'a Net,
+    ) -> impl Iterator<Item = (String, impl Future<Output = Result<String>>)> {
+        let calendars = self.accounts.iter().map(|account| ("calendar", &**account));
+        calendars.chain(self.books.iter().map(|book| ("contacts", book))).map(
+            move |(kind, account)| {
+                let look = async move {
+                    let Some(feed) = &account.config.feed else {
+                        return Ok(format!(
+                            "{} found",
+                            text::count(account.known(net).await?.collections.len(), "collection")
+                        ));
+                    };
+                    ensure!(
+                        Component::parse(&account.feed(net, &feed.0).await?)?
+                            .iter()
+                            .any(|own| own.name == "VCALENDAR"),
+                        "the feed is no calendar"
+                    );
+                    Ok("the feed can be read".into())
+                };
+                (format!("{kind} {}", account.name), look)
+            },
+        )
+    }
+
     /// From the start of the first to the end of the last, on the owner's clock.
     pub fn span_of(&self, first: NaiveDate, last: NaiveDate) -> Range<i64> {
         let [start, end] = [first, last + chrono::Days::new(1)]

@@ -1,28 +1,37 @@
 //! The core's side of the socket that the `steward` commands connect to. One JSON value a line.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail};
 use chrono::NaiveDate;
 use futures_util::{SinkExt, StreamExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixListener;
 use tokio_util::codec::{Framed, LinesCodec};
 use tokio_util::task::TaskTracker;
 
+use crate::doctor::{Doctor, Finding};
 use crate::gateway::{Gateway, Undoable, undoable};
 use crate::health::{Health, HealthSource};
-use crate::protocol::{Command, Event, ONE_OFF, Request};
+use crate::http::access;
+use crate::net::proxy::Socket;
+use crate::protocol::{Command, Event, Request};
 use crate::search::{Hit, Kind, Query};
 use crate::store::{AuditEntry, Feed};
 use crate::tasks::{self, OWNER, Order, TaskView};
 use crate::tools::Services;
 
+/// For the `Upgrade` header, where a command reaches the core over HTTP.
+pub const PROTOCOL: &str = "steward";
 const MAX_LINE_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToCore {
     Health,
+    Doctor,
+    ConsoleLink,
     Audit {
         limit: u32,
     },
@@ -50,6 +59,7 @@ pub enum ToCore {
 #[serde(rename_all = "snake_case")]
 pub enum FromCore {
     Health(Health),
+    Findings(Vec<Finding>),
     Audit(AuditEntry),
     Undoable(Vec<Undoable>),
     Tasks(Vec<TaskView>),
@@ -74,11 +84,11 @@ pub struct Found {
     pub score: f64,
 }
 
-pub struct Connection(Framed<UnixStream, LinesCodec>);
+pub struct Connection(Framed<Box<dyn Socket>, LinesCodec>);
 
 impl Connection {
-    pub fn new(stream: UnixStream) -> Self {
-        Self(Framed::new(stream, LinesCodec::new_with_max_length(MAX_LINE_BYTES)))
+    pub fn new(stream: impl Socket + 'static) -> Self {
+        Self(Framed::new(Box::new(stream), LinesCodec::new_with_max_length(MAX_LINE_BYTES)))
     }
 
     pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
@@ -92,21 +102,17 @@ impl Connection {
     }
 }
 
-/// For the start of a core: their commands have gone, and nobody could see the answers.
-pub fn forget_one_off_requests(gateway: &Gateway) -> Result<()> {
-    gateway.store().tx(|tx| {
-        let mut orphans = tx.conversations_with_unanswered()?;
-        orphans.retain(|conversation| conversation.starts_with(&format!("terminal:{ONE_OFF}")));
-        orphans.iter().try_for_each(|conversation| gateway.agent().abandon(tx, conversation))
-    })
+/// What a client can reach.
+#[derive(Clone)]
+pub struct Desk {
+    pub gateway: Gateway,
+    pub health: HealthSource,
+    pub doctor: Arc<Doctor>,
+    /// The console's, as this machine reaches it. Only `steward serve` has one.
+    pub console_port: Option<u16>,
 }
 
-pub async fn listen(
-    listener: UnixListener,
-    gateway: Gateway,
-    health: HealthSource,
-    clients: TaskTracker,
-) {
+pub async fn listen(listener: UnixListener, desk: Desk, clients: TaskTracker) {
     let mut serving = tokio::task::JoinSet::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -114,20 +120,36 @@ pub async fn listen(
             continue;
         };
         while serving.try_join_next().is_some() {}
-        let (gateway, health) = (gateway.clone(), health.clone());
-        serving.spawn(clients.track_future(async move {
-            let mut client = Connection::new(stream);
-            if let Err(error) = serve(&mut client, &gateway, health).await {
-                let _ = client.send(&FromCore::Error(format!("{error:#}"))).await;
-            }
-        }));
+        serving.spawn(clients.track_future(desk.clone().attend(Connection::new(stream))));
     }
 }
 
-async fn serve(client: &mut Connection, gateway: &Gateway, health: HealthSource) -> Result<()> {
+impl Desk {
+    pub async fn attend(self, mut client: Connection) {
+        if let Err(error) = serve(&mut client, &self).await {
+            let _ = client.send(&FromCore::Error(format!("{error:#}"))).await;
+        }
+    }
+}
+
+async fn serve(
+    client: &mut Connection,
+    Desk { gateway, health, doctor, console_port }: &Desk,
+) -> Result<()> {
     match client.receive().await? {
         None => Ok(()),
         Some(ToCore::Health) => client.send(&FromCore::Health(health().await)).await,
+        Some(ToCore::Doctor) => client.send(&FromCore::Findings(doctor.examine().await)).await,
+        Some(ToCore::ConsoleLink) => {
+            let port = console_port.context("only `steward serve` has the console")?;
+            client
+                .send(&FromCore::Text(access::new_link(
+                    gateway.store(),
+                    port,
+                    access::ASKED_LINK_SECONDS,
+                )?))
+                .await
+        }
         Some(ToCore::Audit { limit }) => {
             for entry in gateway.store().tx(|tx| tx.audit(limit))? {
                 client.send(&FromCore::Audit(entry)).await?;

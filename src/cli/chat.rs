@@ -11,7 +11,7 @@ use rustyline::error::ReadlineError;
 use rustyline::{Behavior, DefaultEditor, ExternalPrinter};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::client::Client;
+use super::client::{Client, Remote};
 use super::screen::{Screen, aside};
 use crate::channels::terminal::{FromCore, ToCore};
 use crate::config::Home;
@@ -35,8 +35,8 @@ struct Session {
     has_agreed: bool,
 }
 
-pub async fn chat(home: &Home, conversation: String) -> Result<ExitCode> {
-    let mut session = Session::join(home, conversation, true).await?;
+pub async fn chat(home: &Home, conversation: String, remote: Remote) -> Result<ExitCode> {
+    let mut session = Session::join(home, conversation, true, remote).await?;
     let history = home.state().join("chat-history");
     let _ = lock(&session.editor).load_history(&history);
     if stdin().is_terminal() {
@@ -71,13 +71,18 @@ pub async fn chat(home: &Home, conversation: String) -> Result<ExitCode> {
     result
 }
 
-pub async fn ask(home: &Home, text: String, conversation: Option<String>) -> Result<ExitCode> {
-    ask_once(home, text, conversation, false).await
+pub async fn ask(
+    home: &Home,
+    text: String,
+    conversation: Option<String>,
+    remote: Remote,
+) -> Result<ExitCode> {
+    ask_once(home, text, conversation, false, remote).await
 }
 
 /// Has the core carry out a chat command.
 pub async fn command(home: &Home, text: String, has_agreed: bool) -> Result<ExitCode> {
-    ask_once(home, text, None, has_agreed).await
+    ask_once(home, text, None, has_agreed, Remote::default()).await
 }
 
 async fn ask_once(
@@ -85,6 +90,7 @@ async fn ask_once(
     text: String,
     conversation: Option<String>,
     has_agreed: bool,
+    remote: Remote,
 ) -> Result<ExitCode> {
     ensure!(!text.trim().is_empty(), "there is nothing to ask");
     ensure!(
@@ -93,7 +99,8 @@ async fn ask_once(
         MAX_MESSAGE_BYTES / 1024
     );
     let conversation = conversation.unwrap_or_else(|| format!("{ONE_OFF}{}", random_id(6)));
-    let mut session = Session { has_agreed, ..Session::join(home, conversation, false).await? };
+    let mut session =
+        Session { has_agreed, ..Session::join(home, conversation, false, remote).await? };
     let talk = async {
         session.until_idle().await?;
         session.send(typed(text)).await?;
@@ -114,7 +121,7 @@ fn typed(text: String) -> Request {
 }
 
 impl Session {
-    async fn join(home: &Home, name: String, is_chat: bool) -> Result<Self> {
+    async fn join(home: &Home, name: String, is_chat: bool, remote: Remote) -> Result<Self> {
         // With the answer going to a pipe, the prompt must still reach the terminal.
         let is_piped = stdin().is_terminal() && !std::io::stdout().is_terminal();
         let behavior = if is_piped { Behavior::PreferTerm } else { Behavior::Stdio };
@@ -123,7 +130,10 @@ impl Session {
         )?;
         let (interrupts, hangups) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
-        let mut client = Client::to_any_core(home).await?;
+        let mut client = match &remote.url {
+            Some(url) => Client::to_remote(url).await?,
+            None => Client::to_any_core(home).await?,
+        };
         if let Some(core) = &client.own_core {
             core.warm_up_soon();
         }

@@ -1,13 +1,23 @@
 //! A command's connection to the core: the running one, or one that it starts for itself.
 
+use std::io::{IsTerminal, stdin};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::net::UnixStream;
 
+use super::secret::read_hidden_line;
 use crate::app::{Core, Mode};
-use crate::channels::terminal::{Connection, FromCore, ToCore};
-use crate::config::Home;
+use crate::channels::terminal::{Connection, FromCore, PROTOCOL, ToCore};
+use crate::config::{Home, ServiceUrl};
+use crate::net::{self, host_name, is_plainly_private};
+
+#[derive(clap::Args, Default)]
+pub struct Remote {
+    /// A Steward elsewhere. Its API token is read from STEWARD_HTTP__TOKEN, or asked for
+    #[arg(long, value_parser = |text: &str| ServiceUrl::try_from(text.to_owned()))]
+    pub url: Option<ServiceUrl>,
+}
 
 pub struct Client {
     connection: Connection,
@@ -18,6 +28,30 @@ impl Client {
     pub async fn to_running_core(home: &Home) -> std::io::Result<Self> {
         Ok(Self {
             connection: Connection::new(UnixStream::connect(home.socket()).await?),
+            own_core: None,
+        })
+    }
+
+    pub async fn to_remote(url: &ServiceUrl) -> Result<Self> {
+        let name = host_name(url.url());
+        let is_near = is_plainly_private(url.url())
+            || !name.contains(['.', ':'])
+            || name.ends_with(".local")
+            || name.ends_with(".ts.net");
+        ensure!(
+            is_near || url.url().scheme() == "https",
+            "the token would cross the internet unencrypted; use https"
+        );
+        let token = match std::env::var("STEWARD_HTTP__TOKEN") {
+            Err(_) if stdin().is_terminal() => read_hidden_line("API token")?,
+            token => token.ok().context("set STEWARD_HTTP__TOKEN to that Steward's API token")?,
+        };
+        let stream =
+            net::upgrade(&format!("{}/terminal", url.as_str()), token.trim(), PROTOCOL).await;
+        Ok(Self {
+            connection: Connection::new(
+                stream.with_context(|| format!("cannot reach Steward at {}", url.as_str()))?,
+            ),
             own_core: None,
         })
     }

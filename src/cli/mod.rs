@@ -14,13 +14,15 @@ mod tasks;
 mod transfer;
 
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
+use self::client::Remote;
 use crate::app::{Core, Mode};
 use crate::config::{Home, scrub};
 use crate::net::page;
@@ -30,7 +32,7 @@ use crate::{folders, logging, text};
 ///
 /// Its files are in $STEWARD_HOME, or ~/.steward.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "steward", version)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -38,13 +40,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the service: Telegram, tasks, and /health, /metrics and hooks over HTTP
+    /// Run the service: Telegram, tasks, the console and the API
     Serve,
     /// Talk in this terminal
     Chat {
         /// Which stored conversation to continue
         #[arg(long, short, default_value = "main", value_parser = conversation_name, value_name = "NAME")]
         conversation: String,
+        #[command(flatten)]
+        remote: Remote,
     },
     /// Ask one thing and print the answer
     Ask {
@@ -53,6 +57,16 @@ enum Command {
         /// Continue a stored conversation instead of starting a new one
         #[arg(long, short, value_parser = conversation_name, value_name = "NAME")]
         conversation: Option<String>,
+        #[command(flatten)]
+        remote: Remote,
+    },
+    /// Print a link that logs a browser in to the console, once
+    Console,
+    /// Try the model, the bot, Docker, the folders and each account; exit with 1 if one fails
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Show how the running service is; exit with 1 if a part is failing
     Health {
@@ -98,6 +112,8 @@ enum Command {
     /// Ask what the gate would decide
     #[command(subcommand)]
     Policy(PolicyCommand),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
     #[command(flatten)]
     Transfer(transfer::TransferCommand),
     #[command(name = page::SUBCOMMAND, hide = true)]
@@ -162,6 +178,11 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::MailToText => {
             return crate::apart::answer(crate::mail::body::convert).map(|()| ExitCode::SUCCESS);
         }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "steward", &mut script);
+            return print(&String::from_utf8(script)?).map(|()| ExitCode::SUCCESS);
+        }
         _ => {}
     }
     crate::allocator::keep_no_large_blocks();
@@ -173,11 +194,16 @@ fn run(command: Command) -> Result<ExitCode> {
         LevelFilter::ERROR
     });
     match command {
-        Command::Serve => block_on(serve(&home)),
-        Command::Chat { conversation } => block_on(chat::chat(&home, conversation)),
-        Command::Ask { text, conversation } => {
-            block_on(chat::ask(&home, text.join(" "), conversation))
+        Command::Serve => match block_on(serve(&home))? {
+            Afterwards::Exit => Ok(ExitCode::SUCCESS),
+            Afterwards::StartAfresh => Err(start_afresh()).context("cannot start again"),
+        },
+        Command::Chat { conversation, remote } => block_on(chat::chat(&home, conversation, remote)),
+        Command::Ask { text, conversation, remote } => {
+            block_on(chat::ask(&home, text.join(" "), conversation, remote))
         }
+        Command::Console => block_on(reports::console_link(&home)),
+        Command::Doctor { json } => block_on(reports::doctor(&home, json)),
         Command::Health { json } => block_on(reports::health(&home, json)),
         Command::Audit { limit, json } => block_on(reports::audit(&home, limit, json)),
         Command::Undo { json: true, .. } => block_on(reports::undoable(&home)),
@@ -200,13 +226,13 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Policy(PolicyCommand::Explain { action, target, json }) => {
             settings::explain(&home, &action, target.as_deref(), json)
         }
-        Command::PageToMarkdown { .. } | Command::MailToText => {
+        Command::PageToMarkdown { .. } | Command::MailToText | Command::Completions { .. } => {
             unreachable!("handled before the home is touched")
         }
     }
 }
 
-fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(work);
@@ -215,7 +241,21 @@ fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     result
 }
 
-async fn serve(home: &Home) -> Result<ExitCode> {
+enum Afterwards {
+    Exit,
+    StartAfresh,
+}
+
+/// As the same process, so that Docker and systemd see no stop, and nothing of the old settings is left.
+#[expect(clippy::disallowed_types, reason = "it starts only Steward itself")]
+fn start_afresh() -> std::io::Error {
+    match crate::apart::own_program() {
+        Ok(program) => std::process::Command::new(program).arg0("steward").arg("serve").exec(),
+        Err(error) => error,
+    }
+}
+
+async fn serve(home: &Home) -> Result<Afterwards> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut core = Core::start(home, Mode::Service).await?.with_context(|| {
@@ -224,9 +264,11 @@ async fn serve(home: &Home) -> Result<ExitCode> {
             home.root().display()
         )
     })?;
+    let restart = core.restart.clone();
     let result = tokio::select! {
-        _ = terminate.recv() => Ok(ExitCode::SUCCESS),
-        _ = interrupt.recv() => Ok(ExitCode::SUCCESS),
+        _ = terminate.recv() => Ok(Afterwards::Exit),
+        _ = interrupt.recv() => Ok(Afterwards::Exit),
+        () = restart.cancelled() => Ok(Afterwards::StartAfresh),
         error = core.failure() => Err(error),
     };
     core.shut_down().await;

@@ -1,4 +1,4 @@
-//! `steward health`, `steward audit` and `steward undo --list --json`.
+//! `steward health`, `doctor`, `console`, `audit` and `steward undo --list --json`.
 
 use std::process::ExitCode;
 
@@ -7,29 +7,81 @@ use chrono::DateTime;
 
 use super::client::Client;
 use super::{print, print_json};
+use crate::app::check_files;
 use crate::channels::terminal::{FromCore, ToCore};
 use crate::config::{Home, Loaded};
-use crate::health::Status;
+use crate::doctor::Finding;
+use crate::health::{Check, Status};
 use crate::store::AuditEntry;
 use crate::text::{reveal_invisible, shorten};
 
+async fn running(home: &Home) -> Result<Client> {
+    Client::to_running_core(home)
+        .await
+        .with_context(|| format!("Steward is not running in {}", home.root().display()))
+}
+
+fn word_for(status: Status) -> &'static str {
+    match status {
+        Status::Ok => "ok",
+        Status::Off => "off",
+        Status::Failing => "FAILING",
+    }
+}
+
+pub async fn console_link(home: &Home) -> Result<ExitCode> {
+    let mut client = running(home).await?;
+    client.send(ToCore::ConsoleLink).await?;
+    let FromCore::Text(link) = client.receive().await? else { bail!("Steward gave no link") };
+    eprintln!(
+        "It works once, within 15 minutes. On another device, put the name that you reach Steward by in place of localhost."
+    );
+    print(&format!("{link}\n")).map(|()| ExitCode::SUCCESS)
+}
+
+pub async fn doctor(home: &Home, json: bool) -> Result<ExitCode> {
+    // A running core has the settings of its start, and the next start may not take today's.
+    let settings = Loaded::from_home(home)
+        .and_then(|loaded| if home.root().exists() { check_files(home, &loaded) } else { Ok(()) });
+    let cure = "Mend that, and run this again. `steward config check` tests only the files.";
+    let mut findings = vec![Finding::new(
+        "settings",
+        Check::of(settings.map(|()| format!("valid, in {}", home.root().display()))),
+        cure,
+    )];
+    match Client::exchange(home, ToCore::Doctor).await {
+        Ok(FromCore::Findings(found)) => findings.extend(found),
+        Err(why) if findings[0].cure.is_none() => findings.push(Finding::new(
+            "start",
+            Check::of(Err(why)),
+            "Mend that, and run this again.",
+        )),
+        _ => {}
+    }
+    if json {
+        print_json(&findings)?;
+    }
+    let width = findings.iter().map(|finding| finding.part.len()).max().unwrap_or_default() + 2;
+    for Finding { part, check, cure } in findings.iter().filter(|_| !json) {
+        let cure =
+            cure.as_ref().map(|cure| format!("{:width$}        {cure}\n", "")).unwrap_or_default();
+        print(&format!("{part:width$}{:8}{}\n{cure}", word_for(check.status), check.detail))?;
+    }
+    Ok(ExitCode::from(u8::from(
+        findings.iter().any(|finding| finding.check.status == Status::Failing),
+    )))
+}
+
 pub async fn health(home: &Home, json: bool) -> Result<ExitCode> {
-    let connected = Client::to_running_core(home).await;
-    let mut client = connected
-        .with_context(|| format!("Steward is not running in {}", home.root().display()))?;
+    let mut client = running(home).await?;
     client.send(ToCore::Health).await?;
     let FromCore::Health(health) = client.receive().await? else { bail!("Steward gave no report") };
     if json {
         print_json(&health)?;
     } else {
-        for (part, check) in &health.parts {
-            let status = match check.status {
-                Status::Ok => "ok",
-                Status::Off => "off",
-                Status::Failing => "FAILING",
-            };
-            print(&format!("{part:9}{status:8}{}\n", check.detail))?;
-        }
+        health.parts.iter().try_for_each(|(part, check)| {
+            print(&format!("{part:9}{:8}{}\n", word_for(check.status), check.detail))
+        })?;
     }
     Ok(ExitCode::from(u8::from(!health.ok)))
 }

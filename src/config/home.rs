@@ -80,6 +80,23 @@ impl Home {
         self.state().join("model.json")
     }
 
+    pub fn given_settings_file(&self) -> PathBuf {
+        self.state().join("settings.yaml")
+    }
+
+    /// What is attached in the console or through the API, by either side.
+    pub fn chat_files(&self) -> PathBuf {
+        self.state().join("chat-files")
+    }
+
+    pub fn chat_file(&self, id: &str) -> Result<PathBuf> {
+        ensure!(
+            (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_hexdigit()),
+            "there is no such file"
+        );
+        Ok(self.chat_files().join(id))
+    }
+
     /// The workspace and memory of a member or a group, laid out like a home of their own.
     pub fn of_guest(&self, id: i64) -> Result<Self> {
         let guest = Self(self.join(format!("guests/{id}")));
@@ -132,6 +149,7 @@ impl Home {
         let create = || -> std::io::Result<()> {
             create_private(&[
                 self.outgoing(),
+                self.chat_files(),
                 self.secrets(),
                 self.copies(),
                 self.images(),

@@ -8,7 +8,9 @@ use bytesize::ByteSize;
 
 use super::environment::Environment;
 use super::yaml::{self, Document};
-use super::{Config, Home, ModelConfig, ModelSpec, Provider, Servers, Short, UndoConfig, Zone};
+use super::{
+    Config, Given, Home, ModelConfig, ModelSpec, Provider, Servers, Short, UndoConfig, Zone,
+};
 
 const MAX_FALLBACKS: usize = 8;
 const MAX_MEMBERS: usize = 100;
@@ -20,21 +22,28 @@ pub struct Loaded {
     /// The model, and then its fallbacks.
     pub models: Vec<ModelSpec>,
     pub servers: Servers,
+    /// The keys that could be given in the console, and are set elsewhere.
+    pub fixed: Vec<&'static str>,
     /// Lets later checks point at a line.
     pub source: Document,
 }
 
 impl Loaded {
     pub fn from_home(home: &Home) -> Result<Self> {
+        Self::with_given(home, &Given::read(home)?)
+    }
+
+    pub fn with_given(home: &Home, given: &Given) -> Result<Self> {
         let variables = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
         });
-        Self::new(Document::read(&home.config_file())?, variables)
+        Self::new(Document::read(&home.config_file())?, variables, given)
     }
 
     fn new(
         mut source: Document,
         variables: impl IntoIterator<Item = (String, String)>,
+        given: &Given,
     ) -> Result<Self> {
         let environment = Environment::new(variables, yaml::to_value(&Config::default())?);
         environment.expand_references(&mut source)?;
@@ -45,6 +54,7 @@ impl Loaded {
         {
             environment.fill(&mut source, "timezone", "TZ");
         }
+        let fixed = given.fill(&mut source);
 
         let mut config: Config = source.decode()?;
         if source.get(&["timezone".into()]).is_none() {
@@ -60,7 +70,7 @@ impl Loaded {
         super::mcp::settle(&mut config.mcp, &source)?;
         let servers = servers(&environment)?;
         let models = models(&config.model, &servers, &source)?;
-        Ok(Self { config, models, servers, source })
+        Ok(Self { config, models, servers, fixed, source })
     }
 }
 
@@ -216,7 +226,11 @@ mod tests {
 
     fn load(text: &str, variables: &[(&str, &str)]) -> Result<Loaded> {
         let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-        Loaded::new(Document::parse("config.yaml".as_ref(), text.into())?, variables)
+        Loaded::new(
+            Document::parse("config.yaml".as_ref(), text.into())?,
+            variables,
+            &Given::default(),
+        )
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod accounts;
 mod backup;
 mod environment;
 mod folder_grant;
+mod given;
 mod heartbeat;
 mod home;
 mod keys;
@@ -31,6 +32,7 @@ pub use self::accounts::{
 };
 pub use self::backup::BackupConfig;
 pub use self::folder_grant::FolderGrant;
+pub use self::given::Given;
 pub use self::heartbeat::HeartbeatConfig;
 pub use self::home::{FIRST_SOUL, Home, decode_text, read_text, write_private};
 pub use self::load::Loaded;
@@ -40,6 +42,7 @@ pub use self::model::{Api, ModelConfig, ModelService, ModelSpec, Price, Provider
 pub use self::secret::{Secret, scrub};
 pub use self::short::Short;
 pub use self::voice::VoiceConfig;
+use crate::net::HostAndPort;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -94,6 +97,8 @@ pub struct Member {
 pub struct HttpConfig {
     pub listen: SocketAddr,
     pub token: Option<Secret>,
+    /// Further names under which the console may be opened.
+    pub hosts: Vec<HostAndPort>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -191,7 +196,7 @@ impl Default for TelegramConfig {
 
 impl Default for HttpConfig {
     fn default() -> Self {
-        Self { listen: ([127, 0, 0, 1], 8080).into(), token: None }
+        Self { listen: ([127, 0, 0, 1], 8080).into(), token: None, hosts: Vec::new() }
     }
 }
 

@@ -294,8 +294,8 @@ fn default_name(
 }
 
 impl ModelSpec {
-    pub const NOT_SET_UP: &str = "No model is set up. Set OPENAI_API_KEY or ANTHROPIC_API_KEY, or \
-        OPENAI_BASE_URL for a compatible server, and restart Steward; or send me /model and a key.";
+    pub const NOT_SET_UP: &str = "No model is set up. Choose one in the console, or send me /model and a key; or set \
+        OPENAI_API_KEY, ANTHROPIC_API_KEY, or OPENAI_BASE_URL for a compatible server, and restart Steward.";
 
     /// What keeps the model from being used at all. A server of one's own may need no key.
     pub fn missing(&self) -> Option<&'static str> {

@@ -10,6 +10,7 @@ mod origin;
 pub mod outside;
 mod pattern;
 mod policy;
+pub mod policy_file;
 mod question;
 mod seal;
 mod suspicion;

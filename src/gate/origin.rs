@@ -25,6 +25,8 @@ pub struct RunState {
     pub guest: Option<Guest>,
     /// For a task's run.
     pub mandate: Option<Mandate>,
+    /// Where its questions go, if its own channel cannot show any.
+    pub asks_in: Option<String>,
     pub(super) free_fetches: AtomicU32,
     pub(super) grants: Mutex<RunGrants>,
     /// The URLs at which a git server has offered objects.
@@ -77,6 +79,10 @@ impl RunState {
 
     pub fn paid_by(self, payer: Option<RunId>) -> Self {
         Self { payer: payer.unwrap_or(self.id), ..self }
+    }
+
+    pub fn asking_in(self, asks_in: Option<String>) -> Self {
+        Self { asks_in, ..self }
     }
 
     pub fn role(&self) -> Option<Role> {

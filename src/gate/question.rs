@@ -48,6 +48,9 @@ pub async fn ask(
             };
             tx.notify(&origin.conversation, waiting)?;
             on_behalf_of(name, &mut question);
+        } else if let Some(chat) = &origin.run.asks_in {
+            asked_in = chat;
+            on_behalf_of("a chat through the API", &mut question);
         } else if let Some((name, _)) = specialists::delegated(&origin.conversation) {
             asked_in = origin.chat();
             on_behalf_of(name, &mut question);

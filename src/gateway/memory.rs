@@ -68,7 +68,8 @@ async fn overview(memory: &Memory, zone: Zone) -> Result<String> {
         (pages > 0).then(|| format!("There is more on {} in memory/topics.", count(pages, "page"))),
     );
     // Why there is none is among the faults.
-    if let Ok(changes) = async { memory.history().await?.changes(CHANGES_LISTED).await }.await {
+    if let Ok(changes) = async { memory.history().await?.changes(CHANGES_LISTED, ".").await }.await
+    {
         let line = |(id, time, title)| {
             format!("\n{id} {} {title}", in_zone(time, zone).format("%-d %b %H:%M"))
         };

@@ -8,7 +8,7 @@ mod help;
 mod mcp;
 mod memory;
 mod model;
-mod policy;
+pub mod policy;
 mod skills;
 mod tasks;
 mod undo;
@@ -28,7 +28,9 @@ pub use self::undo::{Undoable, undoable};
 pub use self::usage::metrics;
 use crate::agent::{Agent, Errand};
 use crate::config::scrub;
-use crate::protocol::{Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request};
+use crate::protocol::{
+    Answer, Command, Event, Incoming, MAX_MESSAGE_BYTES, ReplyKind, Request, is_fleeting,
+};
 use crate::store::{self, Delivery, Feed, Store, Tx};
 use crate::tasks::{Delivered, Offer};
 use crate::voice::DEAF;
@@ -183,6 +185,31 @@ impl Gateway {
         Ok(())
     }
 
+    /// For a command that is answered at once, outside any conversation.
+    pub async fn carry_out(&self, text: String) -> Result<String> {
+        let (agent, request) =
+            (self.agent(), Request::from_typed(Incoming { text, ..<_>::default() }));
+        match &request {
+            Request::Command(Command::Policy(words)) => policy::run(words, &agent.services),
+            Request::Command(Command::Memory(words)) => {
+                memory::run(words, &agent.services.memory, agent.timezone, true).await
+            }
+            Request::Command(command @ Command::Skills(words)) if Errand::of(command).is_none() => {
+                skills::run(words, &agent.services)
+            }
+            _ => anyhow::bail!("Send that in the chat."),
+        }
+    }
+
+    /// For the start of a core: their clients have gone, and nobody could see the answers.
+    pub fn forget_fleeting_requests(&self) -> Result<()> {
+        self.store().tx(|tx| {
+            let mut orphans = tx.conversations_with_unanswered()?;
+            orphans.retain(|conversation| is_fleeting(conversation));
+            orphans.iter().try_for_each(|conversation| self.agent().abandon(tx, conversation))
+        })
+    }
+
     async fn on_memory(&self, conversation: &str, words: &str) -> Said {
         let agent = self.agent();
         let is_private =
@@ -202,16 +229,19 @@ impl Gateway {
     /// The channel has put the event before the owner.
     pub fn delivered(&self, delivery: &Delivery) -> Result<()> {
         let Some(id) = delivery.id else { return Ok(()) };
-        self.store().tx(|tx| {
-            if let Event::Report(report) = &delivery.event {
-                tx.note_delivery(report.job, Delivered::Yes)?;
-            }
-            tx.remove_from_outbox(id)
-        })?;
+        self.store().tx(|tx| Self::note_delivered(tx, id, &delivery.event))?;
         if let Event::File { copy, .. } = &delivery.event {
             let _ = std::fs::remove_file(self.outgoing_file(copy));
         }
         Ok(())
+    }
+
+    /// For a channel that keeps the event in the same transaction.
+    pub fn note_delivered(tx: &Tx, id: i64, event: &Event) -> Result<()> {
+        if let Event::Report(report) = event {
+            tx.note_delivery(report.job, Delivered::Yes)?;
+        }
+        tx.remove_from_outbox(id)
     }
 
     /// The chat will not take a task's report. The owner's goes to their own chat; any other stays queued.

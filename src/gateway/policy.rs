@@ -87,6 +87,21 @@ fn remove(number: &str, chat: &mut ChatPolicy) -> Result<String> {
     })
 }
 
+/// In the order of their numbers.
+pub fn entries(chat: &ChatPolicy) -> Vec<String> {
+    chat.rules
+        .iter()
+        .map(with_decision)
+        .chain(chat.always.iter().map(|grant| format!("always {grant}")))
+        .collect()
+}
+
+/// By its words, since its number may have changed since it was shown.
+pub fn remove_entry(entry: &str, chat: &mut ChatPolicy) -> Result<String> {
+    let index = entries(chat).iter().position(|own| own == entry).context("It is gone already.")?;
+    remove(&(index + 1).to_string(), chat)
+}
+
 fn with_decision(rule: &Rule) -> String {
     format!("{} {rule}", rule.decision)
 }
@@ -98,13 +113,11 @@ fn list(InForce { file, chat, error }: &InForce) -> String {
             "Unless a rule says otherwise, local work needs no yes, and all that is sent away does."
         }
     };
-    let of_chat = chat
-        .rules
+    let of_chat: String = entries(chat)
         .iter()
-        .map(with_decision)
-        .chain(chat.always.iter().map(|grant| format!("always {grant}")));
-    let of_chat: String =
-        of_chat.zip(1..).map(|(entry, number)| format!("\n{number}. {entry}")).collect();
+        .zip(1..)
+        .map(|(entry, number)| format!("\n{number}. {entry}"))
+        .collect();
     let of_file = (file.tiers.iter().map(|(tier, decision)| format!("{decision} the tier {tier}")))
         .chain(file.rules.iter().map(with_decision))
         .chain(file.private_hosts.iter().map(|host| format!("private host {host}")));

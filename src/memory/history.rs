@@ -216,10 +216,17 @@ impl History {
         Ok(())
     }
 
-    /// The latest, each with its short id, its time and its title.
-    pub async fn changes(&self, limit: usize) -> Result<Vec<(String, i64, String)>> {
+    /// The latest beneath `path`, each with its short id, its time and its title.
+    pub async fn changes(&self, limit: usize, path: &str) -> Result<Vec<(String, i64, String)>> {
         let log = self
-            .git(&["log", "--no-merges", "--format=%h %ct %s", &format!("--max-count={limit}")])
+            .git(&[
+                "log",
+                "--no-merges",
+                "--format=%h %ct %s",
+                &format!("--max-count={limit}"),
+                "--",
+                path,
+            ])
             .await?;
         let read = |line: &str| {
             let [id, time, title] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {

@@ -1,6 +1,7 @@
 //! The Markdown files that tell the model who it is and what it knows.
 
 mod checklist;
+mod editor;
 mod edits;
 mod facts;
 mod forgetting;
@@ -20,11 +21,13 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 
 pub use self::checklist::checklist;
+pub use self::editor::unless_changed;
 pub use self::edits::{Edits, Place};
 pub use self::facts::{Fact, Saved};
 pub use self::forgetting::Removal;
 use self::history::History;
 pub use self::logs::Said;
+pub use self::rewrite::rewrite;
 pub use self::sentences::is_sentence_of;
 pub use self::standing::standing_of;
 use crate::config::{Home, Loaded, MemoryConfig, Zone};

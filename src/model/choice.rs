@@ -87,14 +87,6 @@ impl Choices {
         Ok(models)
     }
 
-    pub fn named(&self, name: &str, current: &ModelSpec) -> Result<ModelSpec> {
-        self.resolve(
-            ModelConfig { name: Some(name.into()), ..<_>::default() },
-            current,
-            &self.read()?,
-        )
-    }
-
     fn resolve(
         &self,
         mut wish: ModelConfig,
@@ -121,10 +113,13 @@ impl Choices {
         Ok(model)
     }
 
-    /// `words` are `default`, or any of a name, a URL, an API and a key.
-    pub fn choose(&self, words: &str, current: &ModelSpec) -> Result<()> {
-        let mut stored = self.read()?;
-        let is_default = words.eq_ignore_ascii_case("default");
+    pub fn wished_for(&self, wish: ModelConfig, current: &ModelSpec) -> Result<ModelSpec> {
+        self.resolve(wish, current, &self.read()?)
+    }
+
+    /// With no wish, the model of the settings.
+    pub fn choose(&self, wish: Option<ModelConfig>, current: &ModelSpec) -> Result<()> {
+        let (mut stored, is_default) = (self.read()?, wish.is_none());
         // Going back to the settings, or changing them, brings their own keys back too.
         if is_default
             || stored.chosen.as_ref().is_none_or(|old| old.instead_of != self.configured_digest())
@@ -134,8 +129,7 @@ impl Choices {
             }
         }
         stored.chosen = None;
-        if !is_default {
-            let wish = parse(words)?;
+        if let Some(wish) = wish {
             let model = self.resolve(wish.clone(), current, &stored)?;
             if let Some(key) = wish.api_key {
                 stored.keys.insert(model.url.as_str().into(), key.expose().into());
@@ -155,7 +149,8 @@ impl Stored {
     }
 }
 
-fn parse(words: &str) -> Result<ModelConfig> {
+/// Any of a name, a URL, an API and a key.
+pub fn parse(words: &str) -> Result<ModelConfig> {
     let (mut wish, key) = (ModelConfig::default(), key_among(words));
     for word in words.split_whitespace() {
         let api = Api::NAMES.iter().find(|(name, _)| word.eq_ignore_ascii_case(name));

@@ -18,6 +18,7 @@ mod price;
 mod responses;
 mod route;
 mod size;
+pub mod trial;
 mod wire;
 
 use std::borrow::Cow;
@@ -36,7 +37,7 @@ pub use self::image::Image;
 pub use self::message::{Message, Reply, ToolCall};
 use self::route::Route;
 pub use self::size::BYTES_PER_TOKEN;
-use crate::config::{ModelSpec, Price};
+use crate::config::{ModelConfig, ModelSpec, Price};
 use crate::protocol::Progress;
 use crate::{lock, text};
 
@@ -152,7 +153,9 @@ impl Model {
         let first = match known {
             Some(known) => known,
             None => others
-                .push_mut(Route::new(self.choices.named(name, routes[0].model())?)?.into())
+                .push_mut(
+                    Route::new(self.choices.wished_for(name.parse()?, routes[0].model())?)?.into(),
+                )
                 .clone(),
         };
         routes.retain(|route| !Arc::ptr_eq(route, &first));
@@ -167,8 +170,21 @@ impl Model {
 
     /// It applies from the next request, in every conversation.
     pub fn switch(&self, words: &str) -> Result<()> {
+        self.choose(
+            (!words.eq_ignore_ascii_case("default")).then(|| choice::parse(words)).transpose()?,
+        )
+    }
+
+    /// The same, once the model has shown that it takes the key and calls tools.
+    pub async fn try_and_switch(&self, wish: ModelConfig) -> Result<()> {
+        let model = self.choices.wished_for(wish.clone(), lock(&self.routes)[0].model())?;
+        trial::run(model).await?;
+        self.choose(Some(wish))
+    }
+
+    fn choose(&self, wish: Option<ModelConfig>) -> Result<()> {
         let mut current = lock(&self.routes);
-        self.choices.choose(words, current[0].model())?;
+        self.choices.choose(wish, current[0].model())?;
         *current = routes(&self.choices)?;
         drop(current);
         lock(&self.others).clear();

@@ -40,7 +40,7 @@ pub use self::authority::Authority;
 pub use self::mcp_login::Login;
 pub use self::oauth::Consent;
 pub use self::request::{HttpRequest, web_url};
-pub use self::service::{Answer, SecureStream};
+pub use self::service::{Answer, SecureStream, upgrade};
 use crate::secrets::Secrets;
 
 pub const MAX_RESPONSE_BYTES: usize = 5 << 20;

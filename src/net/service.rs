@@ -41,6 +41,22 @@ impl HttpRequest {
     }
 }
 
+/// A connection that an HTTP server has handed over to another protocol.
+pub async fn upgrade(url: &str, token: &str, protocol: &str) -> Result<reqwest::Upgraded> {
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .tls_backend_preconfigured(super::tls()?);
+    let request =
+        client.connect_timeout(super::CONNECT_TIMEOUT).build()?.get(url).bearer_auth(token);
+    let sent = request.header("connection", "upgrade").header("upgrade", protocol).send().await;
+    let response = sent.map_err(|error| anyhow!(super::cause(&error)))?;
+    match response.status() {
+        StatusCode::SWITCHING_PROTOCOLS => Ok(response.upgrade().await?),
+        status => bail!("{status}: {}", crate::text::shorten(response.text().await?.trim(), 200)),
+    }
+}
+
 pub type SecureStream = tokio_rustls::client::TlsStream<TcpStream>;
 
 impl Net {

@@ -13,6 +13,11 @@ use crate::config::Access;
 pub const MAX_MESSAGE_BYTES: usize = 256 * 1024;
 /// Starts the name of a conversation that lasts for one `steward ask`.
 pub const ONE_OFF: &str = "ask.";
+/// The console's one conversation.
+pub const CONSOLE: &str = "web:main";
+/// Starts the name of a conversation through `/v1`, which nobody watches between its requests.
+pub const OF_API: &str = "api:";
+pub const MAX_UPLOAD_BYTES: usize = 20 << 20;
 /// By it, a message that shows a hook's token is kept from the model.
 pub const HOOK_TOKEN_PREFIX: &str = "stw_hook_";
 
@@ -268,6 +273,24 @@ pub enum ReplyKind {
     Failure,
     /// Steward's plain text on anything else.
     Notice,
+}
+
+/// Whether nobody will be there for what comes after the answer.
+pub fn is_fleeting(conversation: &str) -> bool {
+    conversation.starts_with(OF_API)
+        || conversation.strip_prefix("terminal:").is_some_and(|name| name.starts_with(ONE_OFF))
+}
+
+impl Attachment {
+    /// For one in the folder of chat files.
+    pub fn uploaded(id: String, name: String) -> Self {
+        let kind = mime_guess::from_path(&name).first_or_octet_stream();
+        Self {
+            id,
+            name,
+            sound: [mime::AUDIO, mime::VIDEO].contains(&kind.type_()).then_some(Sound::Recording),
+        }
+    }
 }
 
 impl Incoming {

@@ -1,6 +1,6 @@
 //! Reads what a person typed: a command, an answer, a key.
 
-use super::{Answer, Command, Incoming, Question, Request};
+use super::{Answer, Attachment, Command, Incoming, Question, Request};
 use crate::config::Api;
 use crate::text::nearest;
 
@@ -93,6 +93,20 @@ pub fn holds_key(text: &str) -> bool {
 }
 
 impl Request {
+    /// A message for each file. The words come with the last, and are then no command.
+    pub fn with_files(words: Incoming, files: Vec<Attachment>) -> Vec<Self> {
+        let mut files = files.into_iter();
+        let Some(last) = files.next_back().filter(|_| !holds_key(&words.text)) else {
+            return vec![Self::from_typed(words)];
+        };
+        let earlier = files.map(|file| Incoming {
+            attachment: Some(file),
+            more_may_follow: true,
+            ..<_>::default()
+        });
+        earlier.chain([Incoming { attachment: Some(last), ..words }]).map(Self::Message).collect()
+    }
+
     /// Reads the owner's own text as a command if it is one.
     pub fn from_typed(incoming: Incoming) -> Self {
         let Some((name, rest)) = split(&incoming.text) else { return Self::Message(incoming) };

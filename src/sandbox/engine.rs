@@ -12,6 +12,7 @@ use bollard::query_parameters::{
     InspectImageOptions, ListContainersOptions, RemoveContainerOptions,
 };
 
+use super::images::Recipe;
 use crate::folders::MountTable;
 
 pub const INSTALL_LABEL: &str = "steward.install";
@@ -32,11 +33,11 @@ pub enum Source {
     Volume(String),
 }
 
-fn is_not_found(error: &Error) -> bool {
+pub fn is_not_found(error: &Error) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code: 404, .. })
 }
 
-fn unreachable(error: Error) -> anyhow::Error {
+pub fn unreachable(error: Error) -> anyhow::Error {
     let cause = anyhow::Error::from(error).root_cause().to_string();
     anyhow!("Docker cannot be reached: {cause}")
 }
@@ -67,10 +68,14 @@ impl Engine {
         }
     }
 
+    /// One of Steward's own is built if it is missing.
     pub async fn image_id(&self, name: &str) -> Result<String> {
-        let found = self.find_image(name).await?;
+        let found = match Recipe::for_image(name) {
+            Some(recipe) => recipe.current(&self.docker, name).await?,
+            None => self.find_image(name).await?,
+        };
         found.with_context(|| {
-            format!("Docker has no image `{name}`; build it with scripts/build-images")
+            format!("Docker has no image `{name}`; build it, or run `docker pull {name}`")
         })
     }
 

@@ -17,13 +17,6 @@ const RUNNER: &str = "/usr/local/bin/steward-runner";
 /// A volume, since Docker copies nothing into a read-only root. It goes with its container.
 const RUNNERS_FOLDER: &str = "/.steward";
 
-pub async fn image_id(engine: &Engine, image: &str) -> Result<String> {
-    let found = engine.find_image(image).await?;
-    found.with_context(|| {
-        format!("Docker has no image `{image}`; build it, or run `docker pull {image}`")
-    })
-}
-
 pub async fn create(
     shared: &Shared,
     engine: &Arc<Engine>,

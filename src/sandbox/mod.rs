@@ -6,6 +6,7 @@ mod call;
 mod container;
 mod engine;
 mod foreign;
+mod images;
 mod packages;
 mod spec;
 
@@ -17,7 +18,7 @@ use std::time::Duration;
 
 pub use crate::stream::call::{Command, Language, Report, Server, Service};
 pub use crate::stream::mux::Channel;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -242,6 +243,40 @@ impl Sandbox {
         });
     }
 
+    pub async fn engine_version(&self) -> Result<String> {
+        Ok(format!(
+            "Docker {}",
+            self.0.engine().await?.docker.version().await?.version.unwrap_or_default()
+        ))
+    }
+
+    pub async fn have_image(&self, image: &str) -> Result<()> {
+        self.0.engine().await?.image_id(image).await.map(drop)
+    }
+
+    /// What a command of Steward's own prints. It has no network, and must change nothing: no checkpoint is taken.
+    pub async fn probe(&self, command: &str) -> Result<String> {
+        let ((call, ()), mut printed) = (self.reserve(&[], async {}).await?, Vec::new());
+        let own = Command {
+            language: Language::Bash,
+            environment: <_>::default(),
+            authority: String::new(),
+        };
+        let limit = async {
+            sleep(Duration::from_secs(30)).await;
+            Ending::OutOfTime
+        };
+        let ending =
+            call.run(own, command.into(), limit, |bytes| printed.extend(bytes), |_, _| {}).await?;
+        let printed = String::from_utf8_lossy(&printed).into_owned();
+        ensure!(
+            matches!(ending, Ending::Exited(report) if report.exit_code == 0),
+            "it failed in a sandbox: {}",
+            text::shorten(printed.trim(), 300)
+        );
+        Ok(printed)
+    }
+
     pub async fn is_reachable(&self) -> bool {
         let ping = async { anyhow::Ok(self.0.engine().await?.docker.ping().await?) };
         matches!(timeout(Duration::from_secs(5), ping).await, Ok(Ok(_)))
@@ -257,8 +292,14 @@ impl Sandbox {
             }
             anyhow::Ok(engine)
         };
-        let engine =
-            timeout(Duration::from_secs(5), reach).await.context("Docker does not answer")??;
+        let late = || {
+            if images::is_building() {
+                "an image is being built, which takes a few minutes"
+            } else {
+                "Docker does not answer"
+            }
+        };
+        let engine = timeout(Duration::from_secs(5), reach).await.with_context(late)??;
         if let Some(trouble) = folders.roots.iter().find_map(Root::trouble) {
             bail!(trouble);
         }

@@ -10,7 +10,7 @@ use bollard::models::{
 };
 
 use super::engine::{CORE_LABEL, Engine, INSTALL_LABEL, Source};
-use super::{Shared, foreign, packages};
+use super::{Shared, packages};
 use crate::config::Access;
 use crate::folders::{Owner, Presence, Root, WORKSPACE};
 
@@ -27,7 +27,7 @@ pub struct Fingerprint {
 impl Fingerprint {
     pub async fn now(shared: &Arc<Shared>, engine: &Engine, read_only: &[String]) -> Result<Self> {
         let image_id = match &shared.foreign_image {
-            Some(image) => foreign::image_id(engine, image).await?,
+            Some(image) => engine.image_id(image).await?,
             None => packages::image_id(shared, engine).await?,
         };
         let folders = shared.folders.roots.iter().map(Root::presence).collect();

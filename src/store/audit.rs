@@ -134,18 +134,20 @@ impl Tx<'_> {
     /// The latest entries, oldest first.
     pub fn audit(&self, limit: u32) -> Result<Vec<AuditEntry>> {
         let sql = "SELECT * FROM (SELECT * FROM audit ORDER BY id DESC LIMIT ?) ORDER BY id";
-        self.all(sql, [limit], |row| {
-            Ok(AuditEntry {
-                at: row.get("at")?,
-                origin: row.get("origin")?,
-                action: row.get("action")?,
-                tier: row.get("tier")?,
-                target: row.get("target")?,
-                summary: row.get("summary")?,
-                rule: row.get("rule")?,
-                decision: row.get("decision")?,
-                outcome: row.get("outcome")?,
-            })
-        })
+        self.all(sql, [limit], read)
     }
+}
+
+pub(super) fn read(row: &rusqlite::Row) -> rusqlite::Result<AuditEntry> {
+    Ok(AuditEntry {
+        at: row.get("at")?,
+        origin: row.get("origin")?,
+        action: row.get("action")?,
+        tier: row.get("tier")?,
+        target: row.get("target")?,
+        summary: row.get("summary")?,
+        rule: row.get("rule")?,
+        decision: row.get("decision")?,
+        outcome: row.get("outcome")?,
+    })
 }

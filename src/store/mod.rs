@@ -3,7 +3,7 @@
 mod audit;
 mod changes;
 mod checkpoints;
-mod console;
+pub mod console;
 mod conversations;
 mod delegations;
 mod inbox;
@@ -14,7 +14,7 @@ mod questions;
 mod runs;
 mod spoken;
 mod tasks;
-mod timeline;
+pub mod timeline;
 mod usage;
 
 use std::cell::{Cell, RefCell};

@@ -134,6 +134,11 @@ impl Tx<'_> {
         )
     }
 
+    /// Of every conversation, the oldest first.
+    pub fn all_open_questions(&self) -> Result<Vec<StoredQuestion>> {
+        self.all("SELECT * FROM questions INDEXED BY open_questions WHERE verdict IS NULL ORDER BY outbox_id", [], read)
+    }
+
     pub fn note_shown(&self, id: &str, at: RangeInclusive<i64>) -> Result<()> {
         let sql = "UPDATE questions SET shown_from = ?, shown_to = ? WHERE id = ?";
         self.run(sql, params![at.start(), at.end(), id]).map(drop)

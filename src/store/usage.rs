@@ -54,7 +54,7 @@ impl std::fmt::Display for Spent {
     }
 }
 
-fn read(row: &Row) -> rusqlite::Result<Spent> {
+pub(super) fn read(row: &Row) -> rusqlite::Result<Spent> {
     let count = |column| row.get(column).map(|sum: f64| sum as u64);
     Ok(Spent {
         input: count(0)?,

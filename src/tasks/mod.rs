@@ -10,6 +10,7 @@ mod timing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +22,7 @@ pub use self::storage::Storage;
 pub use self::timing::{Timing, in_zone, instant_of, local_time};
 use crate::config::{Access, Home, Zone};
 use crate::gate::{Grant, Holder, TaskGrant};
-use crate::protocol::Chats;
+use crate::protocol::{CONSOLE, Chats};
 use crate::sandbox::Language;
 
 pub type TaskId = i64;
@@ -32,7 +33,7 @@ pub const OWNER: i64 = 0;
 pub const HEARTBEAT: &str = "heartbeat";
 /// The model's whole answer when a task has nothing to say.
 pub const SILENCE: &str = "NO_REPLY";
-/// Where tasks report when there is no Telegram: `steward chat`.
+/// Where tasks report when there is no Telegram and no console: `steward chat`.
 const MAIN_TERMINAL: &str = "terminal:main";
 
 #[derive(Clone, Debug)]
@@ -127,6 +128,8 @@ pub struct Tasks {
     /// The owner's.
     pub zone: Zone,
     pub chats: Option<Arc<dyn Chats>>,
+    /// Someone has logged in to the console, so what is sent there is seen.
+    pub has_console: AtomicBool,
     /// Only `steward serve` has a scheduler.
     pub are_run: bool,
     /// Where hooks are served.
@@ -238,12 +241,18 @@ impl Tasks {
         };
         match task.guest != OWNER || self.chats.as_ref().is_some_and(is_owners) {
             true => task.chat.clone(),
+            false if task.chat == MAIN_TERMINAL => self.paired_chat().unwrap_or(task.chat.clone()),
             false => self.owners_chat(),
         }
     }
 
+    fn paired_chat(&self) -> Option<String> {
+        self.chats.as_ref()?.owners_chat()
+    }
+
     pub fn owners_chat(&self) -> String {
-        self.chats.as_ref().and_then(|chats| chats.owners_chat()).unwrap_or(MAIN_TERMINAL.into())
+        let here = if self.has_console.load(Ordering::Relaxed) { CONSOLE } else { MAIN_TERMINAL };
+        self.paired_chat().unwrap_or(here.into())
     }
 
     /// Where a token can be shown to the person who writes in `chat`.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::registry::{self, register};
 use super::{Context, Output, Services, Tool};
 use crate::gate::{Action, ActionKind, Describe, Origin, Permit, Role, Tier};
-use crate::protocol::{Brief, Incoming, ONE_OFF};
+use crate::protocol::{Brief, Incoming, is_fleeting};
 use crate::specialists::{self, Known, Specialist};
 use crate::store::{Delegation, Tx};
 use crate::text;
@@ -91,7 +91,7 @@ impl Tool for Delegate {
         // A later answer needs a conversation that is still there.
         let can_go_on = services.tasks.are_run
             && origin.run.mandate.is_none()
-            && !origin.conversation.starts_with(&format!("terminal:{ONE_OFF}"));
+            && !is_fleeting(&origin.conversation);
         let (store, mut changes) = (&services.store, services.store.watch_tasks());
         // After a restart they are there already.
         if store.tx(|tx| jobs_of(tx, origin))?.is_empty() {

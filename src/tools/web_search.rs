@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::registry::register;
-use super::{Context, Output, Tool};
+use super::{Context, Output, Services, Tool};
 use crate::config::{SearchConfig, SearchProvider};
 use crate::gate::{Action, ActionKind, Describe, Permit, Tier, outside};
 use crate::net::{HttpRequest, Reach, web_url};
@@ -64,14 +64,7 @@ impl Tool for WebSearch {
 
     async fn run(permit: Permit<Self>, context: &Context) -> Result<Output> {
         let (query, services) = (text::one_line(&permit.spend().query), &context.services);
-        let search = async {
-            // A redirect would take the query elsewhere, as for one that starts with a "!".
-            let (answer, _) =
-                services.net.ask_once(&request(&services.search, &query)?, Reach::Listed).await?;
-            ensure!(answer.body.len() <= MAX_ANSWER_BYTES, "its answer is over 1 MiB");
-            read(services.search.provider, answer.status.as_u16(), &answer.body)
-        };
-        let found = match search.await {
+        let found = match search(&query, services).await {
             Ok(found) => found,
             Err(why) => {
                 return Ok(Output::failure("The search failed.")
@@ -94,6 +87,18 @@ impl Tool for WebSearch {
         Ok(Output::note(note)
             .with_outside("web search", found.iter().map(shown).collect::<Vec<_>>().join("\n\n")))
     }
+}
+
+async fn search(query: &str, services: &Services) -> Result<Vec<Found>> {
+    // A redirect would take the query elsewhere, as for one that starts with a "!".
+    let (answer, _) =
+        services.net.ask_once(&request(&services.search, query)?, Reach::Listed).await?;
+    ensure!(answer.body.len() <= MAX_ANSWER_BYTES, "its answer is over 1 MiB");
+    read(services.search.provider, answer.status.as_u16(), &answer.body)
+}
+
+pub async fn check_search(services: &Services) -> Result<String> {
+    Ok(format!("a search gave {}", text::count(search("weather", services).await?.len(), "result")))
 }
 
 fn request(

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::restore::{Left, restore};
 use super::{Undo, autorun};
-use crate::store::{Change, List, RunId};
+use crate::store::{Change, List, Node, RunId};
 
 pub struct Withheld {
     /// As the model knows it.
@@ -29,6 +29,25 @@ impl Undo {
 
     pub fn diff(&self, Withheld { name, change }: &Withheld) -> String {
         autorun::diff(self, name, change)
+    }
+
+    /// Of the first `limit` files that a run has changed, and how many there are.
+    pub fn diffs_of(&self, run: RunId, limit: usize) -> Result<(Vec<String>, usize)> {
+        let mut all = Vec::new();
+        for root in self.store.tx(|tx| tx.changed_roots(run, List::Made))? {
+            let changes = self.store.tx(|tx| tx.changes(run, List::Made, &root))?.into_iter();
+            let files = changes.filter(|change| {
+                [&change.before, &change.after].into_iter().flatten().any(Node::has_content)
+            });
+            all.extend(files.map(|change| (self.shown(&root, &change.path), change)));
+        }
+        Ok((
+            all.iter()
+                .take(limit)
+                .map(|(name, change)| autorun::diff(self, name, change))
+                .collect(),
+            all.len(),
+        ))
     }
 
     /// Makes them after all. Returns those that could not be made and so stay withheld, and why.

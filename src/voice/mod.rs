@@ -114,6 +114,21 @@ impl Voice {
         Ok(recording)
     }
 
+    /// Has a word spoken, and a second of silence heard.
+    pub async fn check(&self) -> Result<String> {
+        const SILENCE: &[u8] = b"RIFF\x24\x7d\0\0WAVEfmt \x10\0\0\0\x01\0\x01\0\x80\x3e\0\0\0\x7d\0\0\x02\0\x10\0data\0\x7d\0\0";
+        let mut working = Vec::new();
+        if let Some(listener) = &self.listener {
+            listener.transcribe([SILENCE, &[0; 0x7d00]].concat().into(), "wav", None).await?;
+            working.push(format!("{} hears", listener.service.model));
+        }
+        if let Some(speaker) = &self.speaker {
+            self.speak("Hello").await?;
+            working.push(format!("{} speaks", speaker.service.model));
+        }
+        Ok(working.join(", and "))
+    }
+
     /// Counts one request, if all that are `needed` fit. Audio is paid for by length, which the budget of tokens does not see.
     fn spend(&self, kind: ActionKind, needed: u32) -> Result<()> {
         let (today, most) =

@@ -6,6 +6,7 @@
 mod support;
 
 mod agent;
+mod api;
 mod attachments;
 mod backup;
 mod browser;
@@ -15,6 +16,9 @@ mod catalog;
 mod chaos;
 mod compaction;
 mod compose;
+mod console;
+mod console_pages;
+mod doctor;
 mod files;
 mod formatting;
 mod gate;
@@ -31,6 +35,7 @@ mod memory;
 mod memory_history;
 mod models;
 mod network;
+mod packaging;
 mod plugins;
 mod policy;
 mod recovery;

@@ -153,8 +153,8 @@ fn without_docker_the_call_fails_and_nothing_runs() {
     let (status, health) = steward.health();
     assert_eq!((status, &health["docker"]["status"]), (503, &json!("failing")));
 
-    let steward = Steward::new().with("STEWARD_SANDBOX__IMAGE", "steward-sandbox:never-built");
-    assert_has(&steward.shell("true"), "build it with scripts/build-images");
+    let steward = Steward::new().with("STEWARD_SANDBOX__IMAGE", "my-sandbox:never-built");
+    assert_has(&steward.shell("true"), "Docker has no image");
 }
 
 #[test]

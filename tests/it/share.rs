@@ -9,8 +9,7 @@ use crate::support::*;
 
 /// On a port that is known ahead, since links name it.
 fn sharing(steward: Steward) -> Steward {
-    let address =
-        std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+    let address = free_address();
     steward
         .with("STEWARD_HTTP__LISTEN", &address)
         .with("STEWARD_SHARE__URL", &format!("http://{address}"))

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -25,7 +25,7 @@ pub struct Radicale {
 impl Radicale {
     pub fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let address = super::free_address();
         fs::write(folder.path().join("users"), format!("me:{PASSWORD}\n")).unwrap();
         let options = "-m radicale --config= --logging-level=critical --storage-filesystem-folder=data \
             --auth-type=htpasswd --auth-htpasswd-filename=users --auth-htpasswd-encryption=plain --auth-delay=0 --hosts";

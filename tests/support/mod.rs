@@ -4,6 +4,7 @@
 
 pub mod accounts;
 pub mod audio;
+pub mod console;
 pub mod mcp;
 pub mod model;
 pub mod site;
@@ -43,6 +44,10 @@ fn serve(host: &str, router: axum::Router) -> String {
     let router = router.layer(axum::extract::DefaultBodyLimit::disable());
     RUNTIME.spawn(async { axum::serve(listener, router).await });
     address
+}
+
+pub fn free_address() -> String {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
 
 /// The limit is only there to end a test that has failed.

@@ -43,7 +43,7 @@ impl From<RequestError> for Fault {
             RequestError::RetryAfter(seconds) => return Self::TooFast(seconds.duration()),
             RequestError::Api(ApiError::TerminatedByOtherGetUpdates) => return Self::OtherPoller,
             RequestError::Api(ApiError::InvalidToken) => {
-                "Telegram does not accept the bot token; check TELEGRAM_BOT_TOKEN".into()
+                "Telegram does not accept the bot token; check TELEGRAM_BOT_TOKEN, or the one given in the console".into()
             }
             RequestError::Api(ApiError::Unknown(said)) if said.starts_with("Forbidden") => {
                 return Self::ShutOut(safe(said));

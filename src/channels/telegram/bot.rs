@@ -1,6 +1,7 @@
 //! The bot, and who is who in each of its chats.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures_util::future::BoxFuture;
@@ -64,6 +65,22 @@ impl Bot {
             enabled_groups: config.groups.clone(),
             username: OnceCell::new(),
         })
+    }
+
+    /// Asks Telegram, and so proves the token.
+    pub async fn name(&self) -> Result<String> {
+        let me = api::call(&self.api, GetMe::new(), Duration::from_secs(10)).await?;
+        Ok(me["username"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// Once Telegram has said it.
+    pub fn known_name(&self) -> Option<&str> {
+        self.username.get().map(String::as_str)
+    }
+
+    /// While it has no owner.
+    pub fn pairing_link(&self) -> Option<String> {
+        Some(format!("https://t.me/{}?start={}", self.known_name()?, self.owners.pairing_code()?))
     }
 
     pub(super) async fn username(&self) -> Result<&str, Fault> {

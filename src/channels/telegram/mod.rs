@@ -101,8 +101,11 @@ impl Telegram {
         } else if let Some(why) = lock(&self.held_up).values().next() {
             bail!("a reply cannot be delivered: {why}");
         }
-        let unpaired =
-            self.bot.owners.pairing_code().map(|_| "; no owner yet: see the link in the log");
+        let unpaired = self
+            .bot
+            .owners
+            .pairing_code()
+            .map(|_| "; no owner yet: see the link in the log or the console");
         Ok(format!("polling{}", unpaired.unwrap_or_default()))
     }
 
@@ -179,11 +182,10 @@ impl Telegram {
             }
             failures += 1;
         };
-        match self.bot.owners.pairing_code() {
+        match self.bot.pairing_link() {
             // Not through the log's filter: without this line the owner has no way in.
-            Some(code) => eprintln!(
-                "This bot has no owner. Open this link to become it; it works once:\n  \
-                 https://t.me/{name}?start={code}"
+            Some(link) => eprintln!(
+                "This bot has no owner. Open this link to become it; it works once:\n  {link}"
             ),
             None => tracing::info!("Telegram: answering as @{name}"),
         }

@@ -58,6 +58,17 @@ impl Server {
         format!("{tools}; {state}")
     }
 
+    /// As it was last seen. Starting it could need a yes.
+    pub fn check(&self) -> Result<String> {
+        match (&*lock(&self.failure), self.listing().tools.len()) {
+            (Some((_, why)), _) => anyhow::bail!(why.clone()),
+            (None, 0) => Ok("it has not been started yet".into()),
+            (None, tools) => {
+                Ok(format!("it listed {} when it last ran", text::count(tools, "tool")))
+            }
+        }
+    }
+
     pub fn details(&self) -> String {
         let (name, listing) = (&self.name, self.listing());
         let mut lines = vec![format!("{name}: {}", self.state())];

@@ -1,0 +1,162 @@
+//! The text of one answer on its way to a client, which will render it as Markdown and cannot take any of it back.
+
+use pulldown_cmark::{Event, Parser, Tag};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::Piece;
+
+pub struct Outflow<'a> {
+    pub pieces: &'a UnboundedSender<Piece>,
+    streams: bool,
+    whole: String,
+    /// Where the model's latest draft begins in `whole`, and how much of `whole` has been sent.
+    draft_at: usize,
+    sent: usize,
+}
+
+impl<'a> Outflow<'a> {
+    pub fn new(pieces: &'a UnboundedSender<Piece>, streams: bool) -> Self {
+        Self { pieces, streams, whole: String::new(), draft_at: 0, sent: 0 }
+    }
+
+    pub fn step(&self, step: &str) {
+        let _ = self.pieces.send(Piece::Step(step.replace(['<', '['], " ") + "\n\n"));
+    }
+
+    pub fn draft(&mut self, text: &str) {
+        if self.streams {
+            self.push(text);
+        }
+    }
+
+    /// What has been drafted stays, since it may have been sent.
+    pub fn begin_anew(&mut self) {
+        self.draft_at = self.whole.len();
+    }
+
+    /// The whole of what the latest draft began.
+    pub fn settle(&mut self, text: &str) {
+        match text.strip_prefix(self.whole[self.draft_at..].trim_start_matches('\n')) {
+            Some(rest) => self.push(rest),
+            None => return self.add(text),
+        }
+        self.begin_anew();
+    }
+
+    /// As a paragraph of its own.
+    pub fn add(&mut self, text: &str) {
+        self.begin_anew();
+        self.push(text);
+        self.begin_anew();
+    }
+
+    /// From the first place that may start an image or a tag, all is held back until it can be parsed whole.
+    fn push(&mut self, text: &str) {
+        if self.draft_at == self.whole.len() && self.draft_at > 0 && !text.is_empty() {
+            self.whole += "\n\n";
+        }
+        self.whole += text;
+        let unsent = &self.whole[self.sent..];
+        let is_doubtful = |(at, mark): &(usize, &str)| {
+            unsent[at + 1..].chars().next().is_none_or(|next| {
+                if *mark == "!" { next == '[' } else { next.is_ascii_alphabetic() }
+            })
+        };
+        let safe =
+            unsent.match_indices(['!', '<']).find(is_doubtful).map_or(unsent.len(), |(at, _)| at);
+        if safe > 0 {
+            let _ = self.pieces.send(Piece::Text(unsent[..safe].into()));
+            self.sent += safe;
+        }
+    }
+
+    /// Sends the rest, and returns all that the client has been sent.
+    pub fn finish(&mut self) -> String {
+        if self.sent < self.whole.len() {
+            self.whole = disarmed(&self.whole, self.sent);
+            let _ = self.pieces.send(Piece::Text(self.whole[self.sent..].into()));
+            self.sent = self.whole.len();
+        }
+        self.whole.clone()
+    }
+}
+
+/// With each image and HTML tag after `from` escaped. Loading one would tell a server whatever its address holds.
+fn disarmed(markdown: &str, from: usize) -> String {
+    let mut text = markdown.to_owned();
+    loop {
+        let mut marks = Vec::new();
+        for (event, place) in Parser::new(&text).into_offset_iter() {
+            match event {
+                Event::Start(Tag::Image { .. }) => marks.push(place.start),
+                Event::Html(_) | Event::InlineHtml(_) => marks
+                    .extend(text[place.clone()].match_indices('<').map(|(at, _)| place.start + at)),
+                _ => {}
+            }
+        }
+        marks.retain(|at| *at >= from);
+        if marks.is_empty() {
+            return text;
+        }
+        marks.sort_unstable();
+        // What was HTML is Markdown afterwards, and may hold an image.
+        let (mut escaped, mut done) = (String::new(), 0);
+        for at in marks {
+            escaped.extend([
+                &text[done..at],
+                if text[at..].starts_with('!') { "&#33;" } else { "&lt;" },
+            ]);
+            done = at + 1;
+        }
+        text = escaped + &text[done..];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn received(parts: &[&str]) -> String {
+        let (pieces, mut client) = tokio::sync::mpsc::unbounded_channel();
+        let mut outflow = Outflow::new(&pieces, true);
+        parts.iter().for_each(|part| outflow.draft(part));
+        outflow.settle(&parts.concat());
+        let whole = outflow.finish();
+        let texts = std::iter::from_fn(|| client.try_recv().ok())
+            .map(|piece| if let Piece::Text(text) = piece { text } else { String::new() });
+        assert_eq!(texts.collect::<String>(), whole);
+        whole
+    }
+
+    #[test]
+    fn code_arrives_as_it_is_and_no_image_arrives_at_all() {
+        assert_eq!(received(&["Hi!", " `vec!", "[<", "T>]`"]), "Hi! `vec![<T>]`");
+        let mut rng = fastrand::Rng::with_seed(10);
+        let pieces = [
+            "!",
+            "[a]",
+            "(http://a.test)",
+            "<",
+            "img src=a>",
+            "div>",
+            "\n",
+            "\n\n",
+            "`",
+            "[a]: http://a.test",
+            "é",
+            "\\",
+            "<!--",
+            "-->",
+        ];
+        for _ in 0..20_000 {
+            let parts: Vec<_> =
+                (0..rng.usize(1..12)).map(|_| *rng.choice(&pieces).unwrap()).collect();
+            let whole = received(&parts);
+            let loads = |event: Event| match event {
+                Event::Html(html) | Event::InlineHtml(html) => html.contains("<img"),
+                event => matches!(event, Event::Start(Tag::Image { .. })),
+            };
+            assert!(!Parser::new(&whole).any(loads), "{parts:?} gave {whole:?}");
+        }
+    }
+}
