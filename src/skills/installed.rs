@@ -208,6 +208,18 @@ impl Skills {
         })
     }
 
+    /// Adds a skill as if it had been copied there by hand: a plugin in it is not approved.
+    pub fn adopt(&self, name: &str, package: &Package, is_off: bool) -> Result<()> {
+        self.tidy();
+        self.check_room_for(name)?;
+        self.edit_records(|records| {
+            records.insert(name.into(), Record { is_off, ..Record::default() });
+            Ok(())
+        })?;
+        package.write_to(&self.root.join(INCOMING))?;
+        Ok(std::fs::rename(self.root.join(INCOMING), self.root.join(name))?)
+    }
+
     pub fn remove(&self, skill: &Skill) -> Result<()> {
         std::fs::remove_dir_all(self.root.join(&skill.folder))
             .with_context(|| format!("cannot remove skills/{}", skill.folder))?;

@@ -5,6 +5,7 @@ mod changes;
 mod checkpoints;
 mod console;
 mod conversations;
+mod copies;
 mod delegations;
 mod inbox;
 mod jobs;
@@ -22,7 +23,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 use rusqlite_migration::{M, Migrations};
 use serde::Serialize;
@@ -33,6 +34,7 @@ pub use self::audit::{AuditEntry, Deed, Outcome};
 pub use self::changes::{Change, List};
 pub use self::checkpoints::{Node, NodeKind};
 pub use self::conversations::{Author, SUMMARY};
+pub use self::copies::{DATABASE, RESTORING, Voided, snapshot, void_pending};
 pub use self::delegations::Delegation;
 pub use self::inbox::Waiting;
 pub use self::mail::MailCursor;
@@ -75,19 +77,27 @@ pub struct Tx<'a> {
 
 impl Store {
     pub fn open(file: &Path) -> Result<Self> {
-        let open = || -> Result<Connection> {
-            let mut connection = Connection::open(file)?;
+        ensure!(
+            !file.with_file_name(RESTORING).exists(),
+            "a restore into this home was cut short; run `steward restore --replace` again"
+        );
+        let cannot = || format!("cannot open {}; is its disk full, or read-only?", file.display());
+        let mut connection = Connection::open(file).with_context(cannot)?;
+        let format = copies::format_of(&connection).with_context(cannot)?;
+        copies::refuse_newer(format, &file.display().to_string())?;
+        if (1..MIGRATIONS.len()).contains(&format) {
+            copies::keep_before_upgrade(&connection, file, format)?;
+        }
+        let mut prepare = || -> Result<()> {
             connection.execute_batch(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY",
             )?;
             connection.set_prepared_statement_cache_capacity(128);
-            Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?;
-            Ok(connection)
+            Ok(Migrations::from_slice(MIGRATIONS).to_latest(&mut connection)?)
         };
+        prepare().with_context(cannot)?;
         Ok(Self(Arc::new(Shared {
-            connection: Mutex::new(open().with_context(|| {
-                format!("cannot open {}; is its disk full, or read-only?", file.display())
-            })?),
+            connection: Mutex::new(connection),
             listeners: <_>::default(),
             questions_changed: watch::Sender::new(()),
             tasks_changed: watch::Sender::new(()),

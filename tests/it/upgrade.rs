@@ -70,3 +70,21 @@ fn a_run_from_before_the_upgrade_is_set_aside_whole() {
     assert_eq!(steward.telegram.exchange("and now?"), "fine");
     assert_eq!(steward.model.latest().contents("tool"), ["Saved to MEMORY.md."]);
 }
+
+#[test]
+fn the_database_is_copied_before_an_upgrade_and_a_newer_one_is_refused() {
+    let steward = upgraded_from(2);
+    let messages = steward.query("SELECT body FROM messages");
+    assert_eq!(steward.audit().len(), 2);
+    let copy = rusqlite::Connection::open(steward.path("home/state/before-upgrade-2.db")).unwrap();
+    let number = |sql| copy.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap() as usize;
+    assert_eq!(number("PRAGMA user_version"), 2);
+    assert_eq!(number("SELECT count(*) FROM messages"), messages.len());
+
+    steward.execute("PRAGMA user_version = 999");
+    let before = std::fs::read(steward.path("home/state/steward.db")).unwrap();
+    let ran = steward.run(&["serve"]);
+    assert_eq!(ran.code, 1);
+    assert_has(&ran.err, "is from a newer Steward: it has format 999");
+    assert_eq!(std::fs::read(steward.path("home/state/steward.db")).unwrap(), before);
+}
