@@ -10,8 +10,9 @@ use crate::text;
 pub const SET_ASIDE: &str = "before-restore-";
 
 /// What is rebuilt, belongs to a running core, or is a copy already.
-const NEVER: [&str; 13] = [
+const NEVER: [&str; 14] = [
     BackupConfig::FOLDER,
+    "*.backup",
     "before-restore-*",
     "lost+found",
     "extensions/.scratch",
@@ -52,7 +53,7 @@ pub fn is_never_archived(path: &Path) -> bool {
             || super::schedule::time_of(path).is_some()
             || (path.starts_with(".git") && path.extension().is_some_and(|end| end == "lock"))
     };
-    is_among(path, &NEVER) || (!is_sandboxes(path) && is_own())
+    !is_sandboxes(path) && (is_among(path, &NEVER) || is_own())
 }
 
 pub fn is_credential(path: &Path) -> bool {

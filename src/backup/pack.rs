@@ -132,7 +132,7 @@ impl<W: Write> Packer<'_, W> {
 
     fn note(&mut self, path: &Path, trouble: &str) {
         let name = text::one_line(&path.to_string_lossy());
-        self.packed.troubles.push(format!("{}: {trouble}", text::shorten_middle(&name, 200)));
+        self.packed.troubles.push(format!("{}: {trouble}", text::shorten(&name, 200)));
     }
 
     fn add_folder(&mut self, dir: &Dir, path: &Path) -> Result<()> {
@@ -179,7 +179,12 @@ impl<W: Write> Packer<'_, W> {
         if kind.is_symlink() && is_sandboxes(path) {
             let target = dir.read_link_contents(name).map_err(Unopened)?;
             let mut header = header(EntryType::Symlink, 0o777, 0, 0);
-            self.tar.append_link(&mut header, Path::new(HOME).join(path), target)?;
+            let name = Path::new(HOME).join(path);
+            // `append_link` tidies a target that fits in the header.
+            match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
+                Ok(()) => self.tar.append_data(&mut header, name, io::empty())?,
+                Err(_) => self.tar.append_link(&mut header, name, target)?,
+            }
         } else if kind.is_symlink() {
             self.note(path, "it is a link, which is not followed");
         } else if !self.has_secrets && path == "config.yaml" {

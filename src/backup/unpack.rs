@@ -68,7 +68,7 @@ pub fn unpack(
         }
         ration.set(entry.size().saturating_add(HELD_BYTES));
         tree.add(&path, &mut entry).with_context(|| {
-            format!("cannot unpack {}", text::shorten_middle(&path.to_string_lossy(), 200))
+            format!("cannot unpack {}", text::shorten(&path.to_string_lossy(), 200))
         })?;
         ration.set(HELD_BYTES);
     }
@@ -90,7 +90,9 @@ impl Tree {
         ensure!(path.components().all(|step| matches!(step, Component::Normal(_))), outside);
         ensure!(path.iter().count() <= MAX_DEPTH, "it is over {MAX_DEPTH} folders deep");
         let is_database = path == Path::new("state").join(DATABASE);
-        ensure!(is_database || !is_never_archived(path), "no backup has such a file");
+        if !is_database && path.ancestors().any(is_never_archived) {
+            return Ok(io::copy(entry, &mut io::sink()).map(drop)?);
+        }
         let (name, parent) = path.file_name().zip(path.parent()).context(outside)?;
         let depth = self.open.iter().position(|(folder, _)| folder == parent);
         let depth = depth.context("it is not within a folder of the archive")?;

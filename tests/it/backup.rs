@@ -64,7 +64,7 @@ fn a_backup_under_load_restores_the_same_memory_tasks_conversations_and_audit_lo
     steward.write("home/state/chat-files/a.txt", "attached");
     on_host(
         &steward.path("home/workspace"),
-        "echo hi > run; chmod 755 run; ln -s /usr/bin/python3 python; mkfifo pipe; touch $(printf 'n%.0s' {1..200})",
+        "echo hi > run; chmod 755 run; ln -s /usr//bin/./python3 python; ln -s $(printf 't%.0s' {1..200}) long; mkfifo pipe; touch $(printf 'n%.0s' {1..200})",
     );
     steward.model.answer_with(|request| {
         let number = request.contents("tool").len();
@@ -110,7 +110,7 @@ fn a_backup_under_load_restores_the_same_memory_tasks_conversations_and_audit_lo
         assert!(memory.matches("\n- ").count() + 1 >= saved.len());
         on_host(
             &copy.path("home"),
-            "git fsck; test -x workspace/run; test -L workspace/python; ls workspace/nnn*",
+            "git fsck; test -x workspace/run; test -L workspace/long; test $(readlink workspace/python) = /usr//bin/./python3; ls workspace/nnn*",
         );
         assert_eq!(copy.read("home/state/chat-files/a.txt"), "attached");
     }
