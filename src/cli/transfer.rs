@@ -1,7 +1,7 @@
 //! `steward backup`, `restore` and `import`.
 
 use std::fs::File;
-use std::io::{IsTerminal, stdin, stdout};
+use std::io::{BufRead, IsTerminal, Read, stdin, stdout};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -12,6 +12,7 @@ use clap::Subcommand;
 use super::print;
 use super::secret::read_hidden_line;
 use crate::config::{BackupConfig, Home, Loaded};
+use crate::import::Plan;
 use crate::{backup, text};
 
 const PASSPHRASE_VARIABLE: &str = "STEWARD_BACKUP__PASSPHRASE";
@@ -37,6 +38,17 @@ pub enum TransferCommand {
         #[arg(long)]
         passphrase: bool,
     },
+    /// Bring over a Hermes or OpenClaw home, after showing the plan
+    Import {
+        /// Such as ~/.hermes or ~/.openclaw; it is only read
+        dir: PathBuf,
+        /// OpenClaw's workspace, if it lies outside DIR
+        #[arg(long, value_name = "DIR")]
+        workspace: Option<PathBuf>,
+        /// Carry out the plan without asking
+        #[arg(long, short)]
+        yes: bool,
+    },
 }
 
 pub async fn run(home: &Home, command: TransferCommand) -> Result<ExitCode> {
@@ -44,6 +56,9 @@ pub async fn run(home: &Home, command: TransferCommand) -> Result<ExitCode> {
         TransferCommand::Backup { file, passphrase } => back_up(home, &file, passphrase),
         TransferCommand::Restore { file, replace, passphrase } => {
             restore(home, &file, replace, passphrase)
+        }
+        TransferCommand::Import { dir, workspace, yes } => {
+            import(Plan::new(home, &dir, workspace.as_deref())?, yes)
         }
     }
     .map(|()| ExitCode::SUCCESS)
@@ -102,4 +117,24 @@ fn restore(home: &Home, file: &Path, may_replace: bool, asks: bool) -> Result<()
         Ok(given)
     };
     print(&backup::restore(home, input, file, may_replace, passphrase)?)
+}
+
+fn import(plan: Plan, is_agreed: bool) -> Result<()> {
+    print(&plan.shown())?;
+    if plan.is_empty() {
+        return print("There is nothing new to import.\n");
+    }
+    if !is_agreed {
+        eprint!("Import this? [y/N] ");
+        let mut answer = String::new();
+        stdin().lock().take(100).read_line(&mut answer)?;
+        if !["y", "yes"].contains(&&*answer.trim().to_lowercase()) {
+            return print("Nothing was imported.\n");
+        }
+    }
+    plan.carry_out()?;
+    print(
+        "Imported. Read a task with `steward tasks show NAME` before you resume it, and a server's \
+         settings in config.yaml before you enable it.\n",
+    )
 }
