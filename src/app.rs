@@ -182,7 +182,7 @@ fn build_services(
     Scratch::remove_all(home);
     let skills = Skills::new(home);
     skills.tidy();
-    let store = Store::open(&home.state().join("steward.db"))?;
+    let store = Store::open(&home.state().join(crate::store::DATABASE))?;
     store.tx(|tx| tx.count_crashes().and_then(|()| tx.abandon_unfinished_actions()))?;
     let install = install_id(home, &store)?;
     // With the inode, a copy of a home does not take the original's containers for its own.

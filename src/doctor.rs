@@ -179,8 +179,9 @@ impl Doctor {
         );
         let (before, seen, after) =
             (count()?, self.services().sandbox.probe(&look).await?, count()?);
-        let (inside, is_writable) =
-            (seen.lines().next().unwrap_or_default().parse::<usize>()?, seen.contains("writable"));
+        let inside = seen.lines().find_map(|line| line.parse::<usize>().ok());
+        let inside = inside.with_context(|| format!("a sandbox says: {seen}"))?;
+        let is_writable = seen.contains("writable");
         ensure!(
             (before.min(after)..=before.max(after)).contains(&inside),
             "it has {after} entries, and a sandbox sees {inside}"

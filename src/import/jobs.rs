@@ -10,13 +10,12 @@ use super::{Found, Plan};
 use crate::config::{Zone, scrub};
 use crate::sandbox::Language;
 use crate::tasks::{
-    self, HEARTBEAT, OWNER, Reflection, Script, State, Storage, Task, Timing, Work,
+    self, HEARTBEAT, MAX_SCRIPT_BYTES, MAX_TEXT_BYTES, OWNER, Reflection, Script, State, Storage,
+    Task, Timing, Work,
 };
 use crate::text;
 
 pub const MAX_JOBS: usize = 1000;
-const MAX_PROMPT_BYTES: usize = 16 * 1024;
-const MAX_SCRIPT_BYTES: usize = 64 * 1024;
 
 pub enum Schedule {
     At(String),
@@ -94,7 +93,7 @@ impl Job {
             }
         };
         let work = self.work.as_ref().map_err(|why| anyhow!("{why:#}"))?.clone();
-        let is_long = matches!(&work, Work::Prompt(prompt) if prompt.len() > MAX_PROMPT_BYTES);
+        let is_long = matches!(&work, Work::Prompt(prompt) if prompt.len() > MAX_TEXT_BYTES);
         ensure!(!is_long, "its prompt is over the limit of 16 KiB");
         ensure!(scrub(&work.in_full()) == work.in_full(), "it holds one of your keys");
         // The owner has not been shown its words.

@@ -6,14 +6,13 @@ use serde_json::{Map, Value, json};
 use super::source::{Source, hide, items, keys_but, word};
 use super::{Found, Plan};
 use crate::backup::Temporary;
+use crate::channels::telegram::PAIRED;
 use crate::config::yaml::{self, Document};
 use crate::config::{Home, Loaded, read_text};
 use crate::secrets::names_in;
 
 const ALREADY_SET: &str = "Steward has one already";
 const MAX_SERVERS: usize = 200;
-/// Where the pairing link's owner is stored.
-const PAIRED: &str = "telegram.owner";
 const NODE_IMAGE: &str = "node:24-slim";
 
 struct Draft<'a> {

@@ -7,11 +7,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Found, Plan};
 use crate::config::{FIRST_SOUL, read_text, scrub, write_private};
+use crate::memory::{MAX_FILE_BYTES, MAX_SOUL_BYTES};
 use crate::search::{Passage, passages};
 use crate::text;
-
-const MAX_FILE_BYTES: usize = 16 << 20;
-const MAX_SOUL_BYTES: usize = 64 * 1024;
 
 pub struct Edit {
     file: PathBuf,
@@ -48,7 +46,7 @@ impl Plan {
     }
 
     fn own_text(&self, name: &str) -> Result<String> {
-        read_text(&self.home.join(name), MAX_FILE_BYTES as u64)
+        read_text(&self.home.join(name), MAX_FILE_BYTES)
     }
 
     /// The model reads these texts, and git keeps them.
@@ -79,7 +77,7 @@ impl Plan {
             Ok(())
         } else if own.trim() != FIRST_SOUL.trim() && !own.trim().is_empty() {
             self.keep_aside("SOUL.md", &persona, "Steward's own has been edited, and stays")
-        } else if persona.len() > MAX_SOUL_BYTES {
+        } else if persona.len() as u64 > MAX_SOUL_BYTES {
             self.keep_aside("SOUL.md", &persona, "it is over the limit of 64 KiB")
         } else {
             self.taken.push("The persona, in place of the SOUL.md that Steward came with".into());
@@ -115,7 +113,7 @@ impl Plan {
         let heading = format!("{}\n\n## From {}\n", own.trim_end(), self.agent);
         let after =
             if own.trim().is_empty() { added.trim_start().into() } else { heading + &added };
-        if after.len() > MAX_FILE_BYTES {
+        if after.len() as u64 > MAX_FILE_BYTES {
             self.left.note(file, "it would be over the limit of 16 MiB");
         } else if count > 0 {
             self.taken.push(format!("{}, added to {file}", text::count(count, "passage")));

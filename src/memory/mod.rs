@@ -29,7 +29,7 @@ use self::history::History;
 pub use self::logs::Said;
 pub use self::rewrite::rewrite;
 pub use self::sentences::is_sentence_of;
-pub use self::standing::standing_of;
+pub use self::standing::{MAX_SOUL_BYTES, standing_of};
 use crate::config::{Home, Loaded, MemoryConfig, Zone};
 use crate::folders::Folders;
 use crate::model::Embedder;
@@ -43,7 +43,7 @@ const TOPICS: &str = "memory/topics";
 /// Where the weekly tidy puts what no longer holds.
 pub const RETIRED: &str = "memory/retired.md";
 const LOGS: &str = "state/conversations";
-const MAX_FILE_BYTES: u64 = 16 << 20;
+pub const MAX_FILE_BYTES: u64 = 16 << 20;
 
 /// The owner's, or a guest's.
 pub struct Memory {

@@ -9,7 +9,7 @@ use crate::config::{Home, read_text};
 use crate::search::{Passage, passages, words};
 use crate::text;
 
-const MAX_SOUL_BYTES: u64 = 64 * 1024;
+pub const MAX_SOUL_BYTES: u64 = 64 * 1024;
 /// The pages for lines of USER.md and of MEMORY.md that have no heading.
 pub const UNSORTED: [&str; 2] = ["about-the-owner", "older-facts"];
 const TOPICS_NAMED: usize = 40;

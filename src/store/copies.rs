@@ -9,7 +9,7 @@ use rusqlite_migration::Migrations;
 
 use super::{Json, MIGRATIONS, Store, Tx, first};
 use crate::model::Message;
-use crate::protocol::Verdict;
+use crate::protocol::{HOOK_TOKEN_PREFIX, Verdict};
 use crate::tasks::{Delivered, Ending, State, Timing, Upshot};
 
 pub const DATABASE: &str = "steward.db";
@@ -64,8 +64,14 @@ pub(super) fn keep_before_upgrade(from: &Connection, file: &Path, format: usize)
 /// The database as it is at one instant, whether or not a core has it open.
 pub fn snapshot(file: &Path, to: &Path) -> Result<()> {
     copy(&Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_WRITE)?, to)?;
-    // An unsent message can hold a hook's token or a share link.
-    Ok(Connection::open(to)?.execute_batch("PRAGMA secure_delete = ON; DELETE FROM outbox")?)
+    let copy = Connection::open(to)?;
+    // What Steward says to the owner can hold a hook's token or a share link.
+    copy.execute_batch("PRAGMA secure_delete = ON; DELETE FROM outbox")?;
+    if copy.table_exists(None, "chat_lines")? {
+        let with_a_token = "DELETE FROM chat_lines WHERE instr(line, ?) OR instr(line, '/share/')";
+        copy.execute(with_a_token, [HOOK_TOKEN_PREFIX])?;
+    }
+    Ok(())
 }
 
 /// Checks and upgrades a database from an archive, and ends all that was under way in it.

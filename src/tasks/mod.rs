@@ -27,6 +27,9 @@ use crate::sandbox::Language;
 
 pub type TaskId = i64;
 
+/// Of a prompt or a reminder.
+pub const MAX_TEXT_BYTES: usize = 16 * 1024;
+pub const MAX_SCRIPT_BYTES: usize = 64 * 1024;
 /// In place of a guest's id.
 pub const OWNER: i64 = 0;
 /// The name of the task that reviews HEARTBEAT.md.

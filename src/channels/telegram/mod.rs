@@ -29,6 +29,7 @@ use tokio::time::sleep;
 use self::api::{Fault, REQUEST_TIMEOUT};
 use self::bot::Address;
 pub use self::bot::Bot;
+pub use self::owners::PAIRED;
 use self::pace::Pace;
 use crate::gateway::Gateway;
 use crate::lock;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::store::Store;
 use crate::{lock, text};
 
-const PAIRED: &str = "telegram.owner";
+pub const PAIRED: &str = "telegram.owner";
 
 pub struct Owners(Mutex<State>);
 

@@ -7,12 +7,13 @@ use super::script::file_named;
 use super::{CHANGE, HOOK, INSTALL, Schedule, WRITE};
 use crate::config::{Access, Zone};
 use crate::gate::{Action, Describe, Grant, Holder, Span, Target, TaskGrant};
-use crate::tasks::{HEARTBEAT, OWNER, Plan, Reflection, Script, Task, Timing, Work, local_time};
+use crate::tasks::{
+    HEARTBEAT, MAX_TEXT_BYTES, OWNER, Plan, Reflection, Script, Task, Timing, Work, local_time,
+};
 use crate::text;
 use crate::tools::{Context, Services};
 
 const MAX_NAME_CHARS: usize = 64;
-const MAX_TEXT_BYTES: usize = 16 * 1024;
 
 pub struct Proposal {
     /// With no grant, and no token or storage that is new.

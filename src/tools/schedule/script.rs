@@ -10,10 +10,10 @@ use crate::config::{Access, FolderGrant};
 use crate::folders::{Folders, SandboxPath};
 use crate::sandbox::Language;
 use crate::skills::is_requirement;
+use crate::tasks::MAX_SCRIPT_BYTES;
 use crate::tasks::Script;
 use crate::tools::Services;
 
-const MAX_SCRIPT_BYTES: usize = 64 * 1024;
 const MAX_PACKAGES: usize = 50;
 
 impl Schedule {

@@ -11,15 +11,28 @@ messages = [{"role": "user", "content": "one"}]
 
 first = client.chat.completions.create(model="steward", messages=messages)
 seen["first"] = [first.choices[0].message.content, first.usage.total_tokens]
-messages += [first.choices[0].message, {"role": "user", "content": [{"type": "text", "text": "two"}]}]
+messages += [
+    first.choices[0].message,
+    {"role": "user", "content": [{"type": "text", "text": "two"}]},
+]
 
-with client.chat.completions.stream(model="steward", messages=messages, stream_options={"include_usage": True}) as stream:
-    pieces = [event.delta for event in stream if event.type == "content.delta" and event.delta]
+with client.chat.completions.stream(
+    model="steward", messages=messages, stream_options={"include_usage": True}
+) as stream:
+    pieces = [
+        event.delta for event in stream if event.type == "content.delta" and event.delta
+    ]
     seen["second"] = [pieces, stream.get_final_completion().usage.total_tokens]
 
 for name, call in {
-    "failed": lambda: client.chat.completions.create(model="steward", messages=messages[:1]),
-    "failed in a stream": lambda: list(client.chat.completions.create(model="steward", messages=messages[:1], stream=True)),
+    "failed": lambda: client.chat.completions.create(
+        model="steward", messages=messages[:1]
+    ),
+    "failed in a stream": lambda: list(
+        client.chat.completions.create(
+            model="steward", messages=messages[:1], stream=True
+        )
+    ),
     "no such model": lambda: client.models.retrieve("gpt-4"),
     "wrong token": lambda: client.with_options(api_key="wrong").models.list(),
 }.items():

@@ -181,18 +181,18 @@ picker.onchange = () => {
   attach([...files, ...(picker.files ?? [])]);
   picker.value = "";
 };
-input.onpaste = ({ clipboardData }) => attach([...files, ...(clipboardData?.files ?? [])]);
-chat.ondragover = (event) => event.preventDefault();
-chat.ondrop = (event) => {
+input.addEventListener("paste", ({ clipboardData }) => attach([...files, ...(clipboardData?.files ?? [])]));
+chat.addEventListener("dragover", (event) => event.preventDefault());
+chat.addEventListener("drop", (event) => {
   event.preventDefault();
   attach([...files, ...(event.dataTransfer?.files ?? [])]);
-};
-input.onkeydown = (event) => {
+});
+input.addEventListener("keydown", (event) => {
   // A phone's keyboard has no other way to a new line.
   if (event.key !== "Enter" || event.shiftKey || event.isComposing || matchMedia("(pointer: coarse)").matches) return;
   event.preventDefault();
   send.click();
-};
+});
 
 /** @type {View} */
 export async function view() {
