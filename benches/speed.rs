@@ -4,6 +4,8 @@
 
 #[path = "speed/accounts.rs"]
 mod accounts;
+#[path = "speed/console.rs"]
+mod console;
 #[path = "speed/extensions.rs"]
 mod extensions;
 #[path = "speed/media.rs"]
@@ -100,6 +102,7 @@ fn main() -> ExitCode {
         ("extensions", extensions::extensions),
         ("accounts", accounts::accounts),
         ("media", media::media),
+        ("console", console::console),
     ];
     let wanted =
         parts.iter().filter(|(name, _)| arguments.first().is_none_or(|named| named == name));

@@ -80,7 +80,7 @@ impl Core {
         let (mut parts, clients) = (JoinSet::new(), TaskTracker::new());
         let doctor = Doctor { gateway: gateway.clone(), config: config.clone(), embedder }.into();
         let (mut desk, restart) = (
-            Desk { gateway: gateway.clone(), health, doctor, console_port: None },
+            Desk { gateway: gateway.clone(), health, doctor, console_port: None, is_remote: false },
             CancellationToken::new(),
         );
         gateway.forget_fleeting_requests()?;

@@ -28,10 +28,8 @@ const NEVER: [&str; 14] = [
 ];
 
 /// With the copies of config.yaml that editors leave.
-const CREDENTIALS: [&str; 10] = [
-    "*.env",
-    ".env.*",
-    "*config.yaml*",
+const CREDENTIALS: [&str; 8] = [
+    "*config.y*ml*",
     "extensions/.browser",
     "state/chat-history",
     "state/mcp",
@@ -57,7 +55,8 @@ pub fn is_never_archived(path: &Path) -> bool {
 }
 
 pub fn is_credential(path: &Path) -> bool {
-    is_among(path, &CREDENTIALS)
+    let name = Path::new(path.file_name().unwrap_or_default());
+    is_among(path, &CREDENTIALS) || (!is_sandboxes(path) && is_among(name, &["*.env", ".env.*"]))
 }
 
 /// Within a workspace. Commands make links there, so Steward follows none out of it.

@@ -176,7 +176,9 @@ impl<W: Write> Packer<'_, W> {
 
     fn add_entry(&mut self, dir: &Dir, name: &Path, path: &Path) -> Result<()> {
         let kind = dir.symlink_metadata(name).map_err(Unopened)?.file_type();
-        if kind.is_symlink() && is_sandboxes(path) {
+        if path.iter().count() > MAX_DEPTH {
+            self.note(path, &format!("it is over {MAX_DEPTH} folders deep"));
+        } else if kind.is_symlink() && is_sandboxes(path) {
             let target = dir.read_link_contents(name).map_err(Unopened)?;
             let mut header = header(EntryType::Symlink, 0o777, 0, 0);
             let name = Path::new(HOME).join(path);
@@ -192,8 +194,6 @@ impl<W: Write> Packer<'_, W> {
         } else if !self.has_secrets && (is_credential(path) || self.is_git_login(path)) {
             let is_empty = dir.read_dir(name).is_ok_and(|mut entries| entries.next().is_none());
             self.packed.credentials.extend((!is_empty).then(|| path.display().to_string()));
-        } else if path.iter().count() > MAX_DEPTH {
-            self.note(path, &format!("it is over {MAX_DEPTH} folders deep"));
         } else if kind.is_dir() {
             let inner = dir.open_dir(name).map_err(Unopened)?;
             inner.entries().map_err(Unopened)?;
@@ -240,6 +240,11 @@ impl<W: Write> Packer<'_, W> {
         if found.len() > MAX_FILE_BYTES {
             ensure!(is_sandboxes(path), "{} is over the limit of 64 GiB", path.display());
             self.note(path, "it is over the limit of 64 GiB");
+            return Ok(());
+        }
+        // One `truncate` makes such a file, and a restore would write it out in full.
+        if is_sandboxes(path) && found.len() > HELD_BYTES.max(found.blocks() * 512 * 100) {
+            self.note(path, "it is a sparse file, and nearly all holes");
             return Ok(());
         }
         // The header has promised a size, which a file that shrinks must still fill.

@@ -80,10 +80,23 @@ fn movable(folder: &Path, archive: Option<&Path>) -> Result<Vec<PathBuf>> {
         let stays = staying.iter().any(|staying| name == Path::new(staying))
             || name.to_string_lossy().starts_with(SET_ASIDE)
             || text::is_temporary(&name)
-            || archive == Some(&real.join(&name));
+            || archive.is_some_and(|archive| archive == real.join(&name))
+            || holds_archives(&folder.join(&name), archive);
         names.extend((!stays).then_some(name));
     }
     Ok(names)
+}
+
+/// The owner is told to delete what is moved aside.
+fn holds_archives(folder: &Path, archive: Option<&Path>) -> bool {
+    let mut files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    // A command can leave any name in the workspace.
+    !folder.ends_with("workspace")
+        && files.any(|file| {
+            super::schedule::time_of(&file).is_some()
+                || archive
+                    .is_some_and(|archive| file.canonicalize().is_ok_and(|file| file == archive))
+        })
 }
 
 /// All of them, or none. If a kill comes in between, `marker` keeps a core from starting.

@@ -8,13 +8,19 @@ use chrono::{DateTime, NaiveDateTime, Utc};
 
 use crate::config::{BackupConfig, Home, scrub};
 use crate::gateway::Gateway;
+use crate::store::Store;
+use crate::text;
 
-const NAME: &str = "steward-%Y%m%dT%H%M%SZ.backup";
+const NAME: &str = "steward-%Y%m%dT%H%M%SZ";
+/// Ends the name of each. A restored home gets its own, and so deletes none of another's.
+const SERIES: &str = "backup.series";
+const LAST_LEFT_OUT: &str = "backup.left_out";
 /// A timer stands still while the machine sleeps. This is also the wait after a failure.
 const LONGEST_SLEEP: Duration = Duration::from_mins(30);
 
 pub fn time_of(file: &Path) -> Option<DateTime<Utc>> {
-    Some(NaiveDateTime::parse_from_str(file.file_name()?.to_str()?, NAME).ok()?.and_utc())
+    let name = file.file_name()?.to_str()?.strip_suffix(".backup")?;
+    Some(NaiveDateTime::parse_and_remainder(name, NAME).ok()?.0.and_utc())
 }
 
 /// Runs until it is dropped.
@@ -26,8 +32,10 @@ pub async fn on_schedule(gateway: Gateway, config: BackupConfig) -> Result<()> {
     };
     let mut is_failing = false;
     loop {
-        let (home, config) = (services.home.clone(), config.clone());
-        let tended = tokio::task::spawn_blocking(move || tend(&home, &config, every)).await?;
+        let (own, config) = (services.clone(), config.clone());
+        let tended =
+            tokio::task::spawn_blocking(move || tend(&own.home, &own.store, &config, every))
+                .await?;
         let was_failing = std::mem::replace(&mut is_failing, tended.is_err());
         let wait = match tended {
             Ok((wait, notice)) => {
@@ -46,15 +54,25 @@ pub async fn on_schedule(gateway: Gateway, config: BackupConfig) -> Result<()> {
 }
 
 /// Makes one if it is due. Returns the time until the next, and what the owner is told.
-fn tend(home: &Home, config: &BackupConfig, every: Duration) -> Result<(Duration, Option<String>)> {
+fn tend(
+    home: &Home,
+    store: &Store,
+    config: &BackupConfig,
+    every: Duration,
+) -> Result<(Duration, Option<String>)> {
     let (folder, now) = (home.join(&config.folder), Utc::now());
-    let earlier = archives_in(&folder, now)
+    let series = store.tx(|tx| {
+        let series = tx.meta(SERIES)?.unwrap_or_else(|| text::random_id(4));
+        tx.set_meta(SERIES, &series).map(|()| series)
+    })?;
+    let ending = format!("-{series}.backup");
+    let earlier = archives_in(&folder, &ending, now)
         .with_context(|| format!("cannot use the folder {}", folder.display()))?;
     let age = earlier.first().and_then(|(time, _)| (now - *time).to_std().ok());
     if let Some(age) = age.filter(|age| *age < every) {
         return Ok((every - age, None));
     }
-    let file = folder.join(now.format(NAME).to_string());
+    let file = folder.join(now.format(NAME).to_string() + &ending);
     let passphrase = config.passphrase.as_ref().map(|passphrase| passphrase.0.expose());
     let packed = super::to_file(home, &file, passphrase)?;
     let left_out = packed.left_out();
@@ -62,16 +80,24 @@ fn tend(home: &Home, config: &BackupConfig, every: Duration) -> Result<(Duration
     for (_, old) in earlier.iter().skip(config.keep - 1) {
         std::fs::remove_file(old).with_context(|| format!("cannot delete {}", old.display()))?;
     }
-    let notice = format!("The first scheduled backup is {}.\n{left_out}", file.display());
-    Ok((every, (earlier.is_empty() && !left_out.is_empty()).then_some(notice)))
+    let before = store.tx(|tx| {
+        let before = tx.meta(LAST_LEFT_OUT)?;
+        tx.set_meta(LAST_LEFT_OUT, &left_out).map(|()| before.unwrap_or_default())
+    })?;
+    let is_news = left_out.lines().any(|line| !before.lines().any(|known| known == line));
+    Ok((every, is_news.then(|| format!("The latest backup is {}.\n{left_out}", file.display()))))
 }
 
 /// Newest first. One from a clock that was ahead must not hold up the rest.
-fn archives_in(folder: &Path, now: DateTime<Utc>) -> Result<Vec<(DateTime<Utc>, PathBuf)>> {
+fn archives_in(
+    folder: &Path,
+    ending: &str,
+    now: DateTime<Utc>,
+) -> Result<Vec<(DateTime<Utc>, PathBuf)>> {
     std::fs::create_dir_all(folder)?;
     let files = folder.read_dir()?.flatten().map(|entry| entry.path());
     let mut archives: Vec<_> = files.filter_map(|file| Some((time_of(&file)?, file))).collect();
-    archives.retain(|(time, _)| *time <= now);
+    archives.retain(|(time, file)| *time <= now && file.to_string_lossy().ends_with(ending));
     archives.sort_by(|a, b| b.cmp(a));
     Ok(archives)
 }

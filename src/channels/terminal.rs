@@ -110,6 +110,8 @@ pub struct Desk {
     pub doctor: Arc<Doctor>,
     /// The console's, as this machine reaches it. Only `steward serve` has one.
     pub console_port: Option<u16>,
+    /// The client cannot open this machine's files.
+    pub is_remote: bool,
 }
 
 pub async fn listen(listener: UnixListener, desk: Desk, clients: TaskTracker) {
@@ -134,7 +136,7 @@ impl Desk {
 
 async fn serve(
     client: &mut Connection,
-    Desk { gateway, health, doctor, console_port }: &Desk,
+    Desk { gateway, health, doctor, console_port, is_remote }: &Desk,
 ) -> Result<()> {
     match client.receive().await? {
         None => Ok(()),
@@ -169,7 +171,7 @@ async fn serve(
             let conversation = format!("terminal:{name}");
             // The newest terminal wins: `docker exec` leaves the old one running when its window closes.
             let mut feed = gateway.attach(&conversation)?;
-            let result = converse(client, gateway, &conversation, &mut feed).await;
+            let result = converse(client, gateway, &conversation, &mut feed, *is_remote).await;
             // As with any program, closing the terminal ends the work.
             if !feed.is_closed() && gateway.is_busy(&conversation)? {
                 gateway.submit(&conversation, None, Request::Command(Command::Stop)).await?;
@@ -233,6 +235,7 @@ async fn converse(
     gateway: &Gateway,
     conversation: &str,
     feed: &mut Feed,
+    is_remote: bool,
 ) -> Result<()> {
     let (mut owes_idle, mut requests) = (true, 0);
     loop {
@@ -251,6 +254,18 @@ async fn converse(
             },
             delivery = feed.recv() => {
                 let delivery = delivery.context("this conversation was opened in another terminal")?;
+                let owners_chat = gateway.agent().services.tasks.owners_chat();
+                if let (Event::File { name, .. }, Some(id)) = (&delivery.event, delivery.id)
+                    && is_remote
+                    && owners_chat != conversation
+                {
+                    gateway.store().tx(|tx| {
+                        tx.remove_from_outbox(id)?;
+                        tx.notify(conversation, format!("{name} goes to your own chat."))?;
+                        tx.enqueue(&owners_chat, delivery.event.clone())
+                    })?;
+                    continue;
+                }
                 client.send(&FromCore::Event(delivery.event.clone())).await?;
                 // A terminal keeps no history, so a question stays due until it is settled.
                 if !matches!(delivery.event, Event::Question(_)) {

@@ -27,9 +27,13 @@ struct Session {
     editor: Arc<Mutex<DefaultEditor>>,
     /// Those of tasks, which came while a line was being typed.
     questions: VecDeque<Question>,
+    /// The open question whose answer is being typed.
+    put_now: Option<String>,
     interrupts: Signal,
     hangups: Signal,
     requests_sent: u64,
+    /// The core has said so since the last request.
+    is_idle: bool,
     was_stopped: bool,
     /// The owner has said yes beforehand to what their command is for.
     has_agreed: bool,
@@ -45,7 +49,7 @@ pub async fn chat(home: &Home, conversation: String, remote: Remote) -> Result<E
     let talk = async {
         session.until_idle().await?;
         loop {
-            match session.prompt().await? {
+            match session.prompt("> ").await? {
                 Ok(line) if line.trim().is_empty() => session.put_questions().await?,
                 Ok(line) if ["/quit", "/exit"].contains(&line.trim()) => {
                     return Ok(ExitCode::SUCCESS);
@@ -144,9 +148,11 @@ impl Session {
             screen,
             editor: Arc::new(editor.into()),
             questions: VecDeque::new(),
+            put_now: None,
             interrupts,
             hangups,
             requests_sent: 0,
+            is_idle: false,
             was_stopped: false,
             has_agreed: false,
         })
@@ -155,20 +161,16 @@ impl Session {
     async fn send(&mut self, request: Request) -> Result<()> {
         self.was_stopped = matches!(request, Request::Command(Command::Stop));
         self.requests_sent += 1;
+        self.is_idle = false;
         self.client.send(ToCore::Request(request)).await
     }
 
-    /// This is the main thread, and the core's tasks run on others, so it may block.
-    fn read_line(&mut self, prompt: &str) -> Result<String, ReadlineError> {
-        lock(&self.editor).readline(if stdin().is_terminal() { prompt } else { "" })
-    }
-
-    /// Reads the next message, and meanwhile shows what tasks send.
-    async fn prompt(&mut self) -> Result<Result<String, ReadlineError>> {
+    /// Reads a line, and meanwhile shows what arrives.
+    async fn prompt(&mut self, prompt: &'static str) -> Result<Result<String, ReadlineError>> {
         let (editor, is_terminal) = (self.editor.clone(), stdin().is_terminal());
         let mut printer = lock(&editor).create_external_printer().ok();
         let mut line = tokio::task::spawn_blocking(move || {
-            lock(&editor).readline(if is_terminal { "> " } else { "" })
+            lock(&editor).readline(if is_terminal { prompt } else { "" })
         });
         let mut is_connected = true;
         loop {
@@ -177,6 +179,10 @@ impl Session {
                 line = &mut line => return Ok(line?),
                 message = self.client.receive(), if is_connected => message,
             };
+            // Half a line would be wiped with the prompt, so an answer is shown once it is whole.
+            if matches!(message, Ok(FromCore::Event(Event::Progress(_)))) {
+                continue;
+            }
             if printer.is_some() {
                 eprint!("\r\x1b[K");
             }
@@ -185,7 +191,14 @@ impl Session {
                     aside(&format!("{} Press Enter to see it and answer.", question.title));
                     self.questions.push_back(question);
                 }
-                Ok(FromCore::Event(event)) => self.show(&event)?,
+                Ok(FromCore::Event(event)) => {
+                    if matches!(&event, Event::Settled { question, .. } if self.put_now.take_if(|id| id == question).is_some())
+                    {
+                        aside("That question is settled. Press Enter.");
+                    }
+                    self.show(&event)?
+                }
+                Ok(FromCore::Idle { requests }) => self.is_idle = requests == self.requests_sent,
                 Ok(_) => {}
                 // Leaving now would leave the terminal in the editor's mode.
                 Err(error) => {
@@ -217,12 +230,21 @@ impl Session {
         // What was typed before the question was shown is no answer to it.
         let _ = tcflush(stdin(), FlushArg::TCIFLUSH);
         self.screen.show(&Event::Question(question.clone()))?;
-        let answer = self.read_answer(&question);
-        self.send(answer).await
+        self.put_now = Some(question.id.clone());
+        match self.read_answer(&question).await? {
+            Some(answer) => self.send(answer).await,
+            None => Ok(()),
+        }
     }
 
     async fn until_idle(&mut self) -> Result<()> {
-        loop {
+        while !self.is_idle {
+            // The run may have asked again while the last answer was typed.
+            let of_this_run = self.questions.iter().position(|question| !question.is_of_task());
+            if let Some(question) = of_this_run.and_then(|at| self.questions.remove(at)) {
+                self.put(question).await?;
+                continue;
+            }
             let event = tokio::select! {
                 biased;
                 _ = self.hangups.recv() => bail!("the terminal was closed"),
@@ -232,7 +254,7 @@ impl Session {
                 }
                 message = self.client.receive() => match message? {
                     FromCore::Event(event) => event,
-                    FromCore::Idle { requests } if requests == self.requests_sent => return Ok(()),
+                    FromCore::Idle { requests } if requests == self.requests_sent => break,
                     _ => continue,
                 },
             };
@@ -243,21 +265,25 @@ impl Session {
                 event => self.show(&event)?,
             }
         }
+        self.is_idle = true;
+        Ok(())
     }
 
-    fn read_answer(&mut self, asked: &Question) -> Request {
+    /// `None` if it was settled elsewhere.
+    async fn read_answer(&mut self, asked: &Question) -> Result<Option<Request>> {
         let question = asked.id.clone();
         if self.has_agreed {
-            return Request::Answer { question, answer: Answer::Yes };
+            return Ok(Some(Request::Answer { question, answer: Answer::Yes }));
         }
         // A pipe cannot have seen the question, and could hold anyone's "yes".
         if !stdin().is_terminal() {
             let cure = if asked.is_offer() { "" } else { " A rule in policy.yaml can allow it." };
             aside(&format!("No terminal to ask at, so the answer is no.{cure}"));
-            return Request::Answer { question, answer: Answer::No };
+            return Ok(Some(Request::Answer { question, answer: Answer::No }));
         }
         loop {
-            return match self.read_line("yes or no> ") {
+            return Ok(Some(match self.prompt("yes or no> ").await? {
+                Ok(line) if line.trim().is_empty() && self.put_now.is_none() => return Ok(None),
                 Ok(line) if line.trim().is_empty() => continue,
                 Ok(line) => match Answer::from_words(&line, asked) {
                     Some(answer) => Request::Answer { question, answer },
@@ -273,7 +299,7 @@ impl Session {
                     },
                 },
                 Err(_) => Request::Command(Command::Stop),
-            };
+            }));
         }
     }
 }

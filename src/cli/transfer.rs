@@ -79,7 +79,9 @@ fn new_passphrase() -> Result<String> {
 }
 
 fn back_up(home: &Home, file: &Path, asks: bool) -> Result<()> {
-    let passphrase = if asks { Some(new_passphrase()?) } else { configured_passphrase(home)? };
+    let unread = "mend the settings first, or give --passphrase, which does not read them";
+    let passphrase =
+        if asks { Some(new_passphrase()?) } else { configured_passphrase(home).context(unread)? };
     let packed = if file == "-" {
         ensure!(!stdout().is_terminal(), "standard output is a terminal; send it to a file");
         let mut output = stdout().as_fd().try_clone_to_owned()?.into();

@@ -134,22 +134,28 @@ fn is_credential(path: &[String], previous: &str, text: &str) -> bool {
         return false;
     }
     let is_random = |run: &str| run.len() >= 20 && run.contains(|c: char| c.is_ascii_digit());
+    let is_uuid = |run: &str| run.len() == 36 && run.matches('-').count() == 4;
     let holds_key = || {
         !keys::within("", text).is_empty()
             || text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_random)
+            || text.split(|c: char| !c.is_ascii_hexdigit() && c != '-').any(is_uuid)
             || url::Url::parse(text)
                 .is_ok_and(|url| url.query().is_some() || !url.username().is_empty())
     };
-    let is_option_for_key = |name: &str, value| name.starts_with('-') && keys::is_key(name, value);
+    let is_option_for_key = |name: &str| {
+        name.starts_with('-') && keys::is_key(name, "")
+            || name == "-p" && text.parse::<u16>().is_err()
+    };
+    let sets_key =
+        |word: &str| word.split_once('=').is_some_and(|(name, value)| keys::is_key(name, value));
     match &path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [section, _, "env" | "headers", _] if SERVERS.contains(section) => true,
         [section, _, "secrets", ..] if SERVERS.contains(section) => false,
         [section, _, "image"] if SERVERS.contains(section) => false,
         [section, _, _, ..] if SERVERS.contains(section) => {
-            holds_key()
-                || is_option_for_key(previous, text)
-                || text.split_once('=').is_some_and(|(name, value)| keys::is_key(name, value))
+            holds_key() || is_option_for_key(previous) || text.split([' ', ';']).any(sets_key)
         }
+        [section, _, "url"] if ACCOUNTS.contains(section) => holds_key(),
         // `secret` is the name of a stored one.
         [.., "secret"] => false,
         [.., key] => ["feed", "passphrase"].contains(key) || keys::is_key(key, ""),

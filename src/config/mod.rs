@@ -7,7 +7,7 @@ mod folder_grant;
 mod given;
 mod heartbeat;
 mod home;
-mod keys;
+pub mod keys;
 mod load;
 mod mcp;
 mod memory;

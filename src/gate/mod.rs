@@ -32,7 +32,7 @@ pub use self::mandate::{Holder, Mandate, Role, Skipped, TaskGrant};
 pub use self::origin::{Origin, Program, RunState};
 pub use self::pattern::{Glob, TargetPattern};
 pub use self::policy::{Policy, Rule, Ruling, Vocabulary, parse_target};
-pub use self::question::{answer_in_words, ask, seconds_left};
+pub use self::question::{answer_in_words, ask, seconds_left, takes_a_bare_word};
 pub use self::seal::Seal;
 pub use self::suspicion::suspicion_in;
 use crate::config::scrub;

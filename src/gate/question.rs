@@ -12,7 +12,7 @@ use crate::store::{Store, StoredQuestion, Tx};
 const NOT_AN_ANSWER: &str = "I cannot tell that this yes is for the open question. \
     Please answer it again, with its buttons or as a reply to it.";
 const NOT_YOURS: &str = "Only my owner can answer that, and I have asked.";
-const HOW_TO_ANSWER: &str = "Answer with the buttons, or as a reply to this message.";
+const HOW_TO_ANSWER: &str = "Answer with the buttons, or in Telegram as a reply to this message.";
 const AT_A_LIMIT: &str = "I am at a limit on spending, and have asked my owner whether to go on.";
 const PATIENCE_SECONDS: i64 = 24 * 60 * 60;
 /// A program could swap its question for another while the owner types a yes to the first.
@@ -95,6 +95,11 @@ fn on_behalf_of(name: &str, question: &mut Question) {
     question.remark = Some(remarks.collect::<Vec<_>>().join("\n"));
 }
 
+pub fn takes_a_bare_word(tx: &Tx, asked: &StoredQuestion, answer: Answer) -> Result<bool> {
+    Ok(answer == Answer::No
+        || !tx.was_given_up_since(&asked.conversation, asked.asked_at - SWAP_SECONDS)?)
+}
+
 /// Settles open questions by a message. Returns whether the message was an answer; any other
 /// declines the conversation's own questions, and is meant for the model.
 pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Result<bool> {
@@ -118,10 +123,7 @@ pub fn answer_in_words(tx: &Tx, conversation: &str, message: &Incoming) -> Resul
             Some(to) => shown.contains(&to),
             // A bare word could be meant for another question, another person or the model.
             None if answerable.len() > 1 || message.is_among_others || !is_own(asked) => false,
-            None => {
-                answer == Answer::No
-                    || !tx.was_given_up_since(&asked.conversation, asked.asked_at - SWAP_SECONDS)?
-            }
+            None => takes_a_bare_word(tx, asked, answer)?,
         };
         if is_meant && *shown.end() < sent {
             return tx.settle(asked, answer.verdict_on(&asked.question)).map(|()| true);

@@ -206,8 +206,18 @@ impl Gateway {
         self.store().tx(|tx| {
             let mut orphans = tx.conversations_with_unanswered()?;
             orphans.retain(|conversation| is_fleeting(conversation));
-            orphans.iter().try_for_each(|conversation| self.agent().abandon(tx, conversation))
+            orphans.iter().try_for_each(|conversation| self.agent().abandon(tx, conversation))?;
+            tx.api_chats_with_events()?.iter().try_for_each(|chat| self.pass_on_unseen(tx, chat))
         })
+    }
+
+    /// Its client has gone, but a receipt must be seen.
+    pub fn pass_on_unseen(&self, tx: &Tx, conversation: &str) -> Result<()> {
+        let owners_chat = self.agent().services.tasks.owners_chat();
+        let unseen = tx.take_events(conversation)?.into_iter();
+        unseen
+            .filter(|event| matches!(event, Event::Receipt { .. } | Event::File { .. }))
+            .try_for_each(|event| tx.enqueue(&owners_chat, event).map(drop))
     }
 
     async fn on_memory(&self, conversation: &str, words: &str) -> Said {

@@ -1,6 +1,6 @@
 //! Who may use the console and the API, and how often a stranger may guess.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ pub const ASKED_LINK_SECONDS: i64 = 15 * 60;
 /// The one in the log waits for an owner who left while the images were built.
 pub const FIRST_LINK_SECONDS: i64 = 24 * 60 * 60;
 const LOGIN_SECONDS: i64 = 90 * 24 * 60 * 60;
-const MAX_GUESSES: u32 = 10;
+const MAX_GUESSES: usize = 10;
 const GUESSING_TIME: Duration = Duration::from_mins(1);
 const MAX_GUESSERS: usize = 1000;
 const NO_TOKEN: &str =
@@ -27,8 +27,8 @@ const NO_TOKEN: &str =
 pub struct Access {
     store: Store,
     token: Option<Secret>,
-    /// Since when each address has been wrong, and how often.
-    guesses: Mutex<HashMap<IpAddr, (Instant, u32)>>,
+    /// Since when each address has been wrong, and the digests of its tries. A client that repeats an old token locks nobody out.
+    guesses: Mutex<HashMap<IpAddr, (Instant, HashSet<String>)>>,
 }
 
 /// It works once. Its code is in the fragment, which no proxy and no log sees.
@@ -49,7 +49,7 @@ impl Access {
         guesses.retain(|_, (since, _)| since.elapsed() < GUESSING_TIME);
         if guesses
             .get(&from)
-            .map_or(guesses.len() >= MAX_GUESSERS, |(_, count)| *count >= MAX_GUESSES)
+            .map_or(guesses.len() >= MAX_GUESSERS, |(_, tries)| tries.len() >= MAX_GUESSES)
         {
             return Err(Refusal(
                 StatusCode::TOO_MANY_REQUESTS,
@@ -65,7 +65,7 @@ impl Access {
         {
             return Ok(());
         }
-        guesses.entry(from).or_insert((Instant::now(), 0)).1 += u32::from(given.is_some());
+        guesses.entry(from).or_insert((Instant::now(), HashSet::new())).1.extend(given.map(digest));
         Err(Refusal(StatusCode::UNAUTHORIZED, NO_TOKEN.into()))
     }
 
@@ -85,6 +85,12 @@ impl Access {
 
     pub fn is_logged_in(&self, login: &str) -> Result<bool> {
         self.store.tx(|tx| tx.is_logged_in(Some(&digest(login))))
+    }
+
+    pub fn keep_only(&self, login: &str) -> Result<()> {
+        self.store.synced_tx(|tx| {
+            tx.end_logins(None).and_then(|()| tx.add_login(&digest(login), false, LOGIN_SECONDS))
+        })
     }
 
     /// With no login, everywhere.

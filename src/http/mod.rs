@@ -141,7 +141,9 @@ async fn terminal(
     }
     tokio::spawn(async move {
         if let Ok(stream) = hyper::upgrade::on(request).await {
-            site.desk.clone().attend(Connection::new(TokioIo::new(stream))).await;
+            Desk { is_remote: true, ..site.desk.clone() }
+                .attend(Connection::new(TokioIo::new(stream)))
+                .await;
         }
     });
     Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, PROTOCOL)]))

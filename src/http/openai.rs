@@ -92,6 +92,9 @@ async fn complete(
     let place = AT_ONCE.try_acquire().map_err(|_| {
         Refusal(StatusCode::TOO_MANY_REQUESTS, "Eight requests are being answered already.".into())
     })?;
+    // The official SDKs send a request again after a timeout, which no header can keep them from.
+    let is_retry =
+        request.headers().get("x-stainless-retry-count").is_some_and(|count| count != "0");
     let unread = |why: BytesRejection| {
         Refusal(why.status(), "The body did not arrive whole, or is over 32 MiB.".into())
     };
@@ -106,6 +109,11 @@ async fn complete(
         Chat::new(&asked.model, asked.messages).map_err(Refusal::from)?,
         asked.stream == Some(true),
     );
+    if is_retry && !chat.is_plain {
+        let why =
+            "This is a retry, and the first try may have done its work. See the console's runs.";
+        return Err(Refusal(StatusCode::CONFLICT, why.into()).into());
+    }
     let (sender, mut pieces) = mpsc::unbounded_channel();
     tokio::spawn(async move { (chat.answer(site.gateway.clone(), streams, sender).await, place) });
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::jobs::{Job, Schedule, list_of, script_work};
 use super::models::Wanted;
-use super::source::{Source, items, keys_but, word, words};
+use super::source::{Source, hide_keys_in, items, keys_but, word, words};
 use super::{Found, Left};
 use crate::config::yaml::Document;
 use crate::memory::{MEMORY, USER};
@@ -31,8 +31,8 @@ pub fn is_home(source: &Source) -> bool {
 pub fn read(source: &Source, left: &mut Left) -> Result<Found> {
     source.read_dotenv(left)?;
     let parse = |text| Document::parse("config.yaml".as_ref(), text)?.decode::<Value>();
-    let config = left.unless_ok("All settings", source.text("config.yaml").and_then(parse));
-    let config = config.unwrap_or_default();
+    let config = source.text("config.yaml").and_then(parse).context("cannot read its settings")?;
+    hide_keys_in("", &config);
     let mut found = Found {
         persona: source.text_or_note("SOUL.md", left),
         skill_folders: vec![(source.clone(), "skills")],
@@ -111,27 +111,32 @@ fn wanted(model: &Value, config: &Value, source: &Source) -> Option<Wanted> {
 
 fn job_of(job: &Value, source: &Source) -> Job {
     let when = &job["schedule"];
+    let next = word(&job["next_run_at"])
+        .and_then(|time| Some(chrono::DateTime::parse_from_rfc3339(&time).ok()?.timestamp()));
     let schedule = match when["kind"].as_str() {
-        Some("cron") => word(&when["expr"]).map(Schedule::Cron),
+        Some("cron") => word(&when["expr"]).map(|line| Schedule::Cron { line, next }),
         Some("once") => word(&when["run_at"]).map(Schedule::At),
-        Some("interval") => when["minutes"].as_f64().map(|minutes| Schedule::Every {
-            seconds: (minutes * 60.0) as i64,
-            anchor: word(&job["next_run_at"])
-                .and_then(|time| chrono::DateTime::parse_from_rfc3339(&time).ok())
-                .map(|time| time.timestamp()),
-        }),
+        Some("interval") => when["minutes"]
+            .as_f64()
+            .map(|minutes| Schedule::Every { seconds: (minutes * 60.0) as i64, anchor: next }),
         _ => None,
     };
-    let is_elsewhere = |to: String| !["origin", "telegram"].contains(&&*to);
+    let is_elsewhere = |to: String| match &*to {
+        "origin" => word(&job["origin"]["platform"]).is_some_and(|from| from != "telegram"),
+        to => to != "telegram",
+    };
+    let work = work_of(job, source);
+    let has_gate = matches!(&work, Ok(Work::Script(script)) if script.source.contains("wakeAgent"));
     let dropped = [
         ("its recipient", word(&job["deliver"]).is_some_and(is_elsewhere)),
+        ("wakeAgent: have its script print nothing instead", has_gate),
         ("its own model", !job["model"].is_null()),
         ("its folder", !job["workdir"].is_null()),
         ("other jobs' output", !job["context_from"].is_null()),
         ("its limit on tools", !job["enabled_toolsets"].is_null()),
         ("its number of runs", when["kind"] != "once" && !job["repeat"]["times"].is_null()),
     ];
-    Job::new(job, schedule, None, work_of(job, source), &dropped)
+    Job::new(job, schedule, None, work, &dropped)
 }
 
 fn work_of(job: &Value, source: &Source) -> Result<Work> {

@@ -16,11 +16,20 @@ use crate::tasks::{
 use crate::text;
 
 pub const MAX_JOBS: usize = 1000;
+/// OpenClaw spreads hourly jobs over this many seconds.
+const LONGEST_STAGGER: i64 = 300;
 
 pub enum Schedule {
     At(String),
-    Every { seconds: i64, anchor: Option<i64> },
-    Cron(String),
+    Every {
+        seconds: i64,
+        anchor: Option<i64>,
+    },
+    /// `next` is when the other agent would have run it.
+    Cron {
+        line: String,
+        next: Option<i64>,
+    },
 }
 
 pub struct Job {
@@ -73,6 +82,17 @@ impl Job {
         Self { id, name, schedule, zone, work, remarks: dropped.chain(was_off).collect() }
     }
 
+    /// With no zone of its own it ran by its machine's clock, which only its next time tells of.
+    fn fits(&self, zone: Zone) -> bool {
+        let (None, Some(Schedule::Cron { line, next: Some(next) })) = (&self.zone, &self.schedule)
+        else {
+            return true;
+        };
+        let next = (*next).clamp(0, u32::MAX.into());
+        let timing = Timing::Cron { expression: line.clone(), from: 0 };
+        timing.next_after(next - LONGEST_STAGGER - 1, zone).is_some_and(|slot| slot <= next)
+    }
+
     fn plan(&self, usual_zone: Zone) -> Result<tasks::Plan> {
         let zone =
             self.zone.clone().map_or(Ok(usual_zone), Zone::try_from).map_err(anyhow::Error::msg)?;
@@ -82,7 +102,7 @@ impl Job {
             self.schedule.as_ref().context("its schedule is of a kind that Steward lacks")?;
         let timing = match schedule {
             Schedule::At(time) => read([Some(time), None, None])?,
-            Schedule::Cron(line) => read([None, None, Some(line)])?,
+            Schedule::Cron { line, .. } => read([None, None, Some(line)])?,
             &Schedule::Every { seconds, anchor } => {
                 ensure!(
                     (1..=3650 * 86_400).contains(&seconds),
@@ -123,14 +143,23 @@ impl Plan {
                 self.left.note("The remaining jobs", format!("an import takes {MAX_JOBS} at most"));
                 break;
             }
-            let Some(plan) = self.left.unless_ok(&format!("The job {}", job.name), job.plan(zone))
-            else {
+            let fitting =
+                [zone, own_zone, Zone(chrono_tz::UTC)].into_iter().find(|zone| job.fits(*zone));
+            let doubt = if fitting.is_some() {
+                ""
+            } else {
+                ". CHECK THE ZONE: there it was due at another time"
+            };
+            let plan = job.plan(fitting.unwrap_or(zone));
+            let Some(plan) = self.left.unless_ok(&format!("The job {}", job.name), plan) else {
                 continue;
             };
             let name = job.free_name(&mut names);
             let (kind, when) = (plan.work.kind(), plan.timing.describe(&name, plan.zone));
-            self.taken
-                .push(format!("The task \"{name}\", paused: a {kind}, {when}{}", job.remarks));
+            self.taken.push(format!(
+                "The task \"{name}\", paused: a {kind}, {when}{}{doubt}",
+                job.remarks
+            ));
             // With no chat of its own, it reports to the owner's.
             self.tasks.push(Task { state: State::Paused, ..Task::new(OWNER, &name, "", plan) });
             self.marks.push(mark);

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::jobs::{Job, MAX_JOBS, Schedule, list_of};
 use super::models::Wanted;
-use super::source::{Source, items, keys_but, word, words};
+use super::source::{Source, hide_keys_in, items, keys_but, word, words};
 use super::{Found, Left};
 use crate::backup::Temporary;
 use crate::memory::{MEMORY, USER};
@@ -61,7 +61,7 @@ pub fn read(
             .filter(|(_, it)| it["enabled"] == false)
             .map(|(name, _)| name.clone())
             .collect(),
-        jobs: jobs(source, scratch, left),
+        jobs: jobs(source, &id, scratch, left),
         ..Found::default()
     };
     let workspace = given.map_or_else(|| workspace_in(source, word(setting("workspace"))), Ok);
@@ -72,6 +72,7 @@ pub fn read(
     read_telegram(source, &config["channels"]["telegram"], &mut found, left);
 
     let logins = source.json_or_note(&format!("agents/{id}/agent/auth-profiles.json"), left);
+    [&config, &logins].into_iter().for_each(|settings| hide_keys_in("", settings));
     let model = setting("model");
     let names =
         word(model).or(word(&model["primary"])).into_iter().chain(words(&model["fallbacks"]));
@@ -159,10 +160,10 @@ fn wanted(name: &str, config: &Value, logins: &Value) -> Wanted {
     }
 }
 
-fn jobs(source: &Source, scratch: &Path, left: &mut Left) -> Vec<Job> {
+fn jobs(source: &Source, agent: &str, scratch: &Path, left: &mut Left) -> Vec<Job> {
     let stored = left.unless_ok(DATABASE, stored_jobs(source, scratch)).unwrap_or_default();
     let listed = source.json_or_note("cron/jobs.json", left);
-    stored.iter().chain(list_of(&listed)).map(job_of).collect()
+    stored.iter().chain(list_of(&listed)).map(|job| job_of(job, agent)).collect()
 }
 
 /// From a copy, since SQLite writes beside a database even to read it.
@@ -188,25 +189,26 @@ fn stored_jobs(source: &Source, scratch: &Path) -> Result<Vec<Value>> {
     Ok(rows.take(MAX_JOBS + 1).collect::<Result<_, _>>()?)
 }
 
-fn job_of(job: &Value) -> Job {
+fn job_of(job: &Value, agent: &str) -> Job {
     let (when, payload) = (&job["schedule"], &job["payload"]);
-    let seconds = |key: &str| when[key].as_f64().map(|milliseconds| (milliseconds / 1000.0) as i64);
+    let in_seconds =
+        |time: &Value| time.as_f64().map(|milliseconds| (milliseconds / 1000.0) as i64);
+    let (seconds, next) =
+        (|key: &str| in_seconds(&when[key]), in_seconds(&job["state"]["nextRunAtMs"]));
     let schedule = match when["kind"].as_str() {
         // With six fields, the first is the second.
         Some("cron") => word(&when["expr"]).map(|line| {
             let fields: Vec<_> = line.split_whitespace().collect();
-            Schedule::Cron(if let ["0", _, _, _, _, _] = fields[..] {
-                fields[1..].join(" ")
-            } else {
-                line
-            })
+            let line =
+                if let ["0", _, _, _, _, _] = fields[..] { fields[1..].join(" ") } else { line };
+            Schedule::Cron { line, next }
         }),
         Some("at") => {
             let older = seconds("atMs").and_then(|time| chrono::DateTime::from_timestamp(time, 0));
             word(&when["at"]).or(older.map(|time| time.to_rfc3339())).map(Schedule::At)
         }
         Some("every") => {
-            let anchor = seconds("anchorMs");
+            let anchor = seconds("anchorMs").or(next).or(in_seconds(&job["createdAtMs"]));
             seconds("everyMs").map(|seconds| Schedule::Every { seconds, anchor })
         }
         _ => None,
@@ -223,6 +225,8 @@ fn job_of(job: &Value) -> Job {
     };
     let dropped = [
         ("its recipient", !job["delivery"]["to"].is_null() || !payload["to"].is_null()),
+        ("its silence: it will report to you", job["delivery"]["mode"] == "none"),
+        ("its own agent", word(&job["agentId"]).is_some_and(|own| own != agent)),
         ("its own model", !payload["model"].is_null()),
         ("its limit on tools", !payload["toolsAllow"].is_null()),
     ];

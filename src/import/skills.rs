@@ -83,8 +83,9 @@ impl Plan {
         let (package, last) =
             (package_in(within, folder)?, folder.rsplit('/').next().unwrap_or_default());
         package.description()?;
-        let instructions = package.instructions()?;
-        ensure!(scrub(&instructions) == instructions, "its SKILL.md holds one of your keys");
+        for (path, text) in package.texts() {
+            ensure!(scrub(text) == text, "its {path} holds one of your keys");
+        }
         let name = package.own_name().unwrap_or(last.to_lowercase().replace(['_', ' ', '.'], "-"));
         check_name(&name).and_then(|()| {
             ensure!(names.insert(name.clone()), "Steward has a skill of this name");

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::Left;
 use crate::backup::open_folder;
-use crate::config::{Password, Word, decode_text};
+use crate::config::{Password, Word, decode_text, keys};
 use crate::folders::without_waiting;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -72,6 +72,18 @@ pub fn keys_but(value: &Value, known: &[&str]) -> Vec<String> {
 
 fn is_key(variable: &str) -> bool {
     ["KEY", "TOKEN", "SECRET", "PASSWORD"].iter().any(|ending| variable.ends_with(ending))
+}
+
+/// Also those of settings that are not taken.
+pub fn hide_keys_in(name: &str, value: &Value) {
+    match value {
+        Value::Object(all) => all.iter().for_each(|(name, value)| hide_keys_in(name, value)),
+        Value::Array(all) => all.iter().for_each(|value| hide_keys_in(name, value)),
+        Value::String(text) if !text.contains("${") => {
+            keys::within(name, text).iter().for_each(|key| hide(key))
+        }
+        _ => {}
+    }
 }
 
 /// So that no message and no imported text has it.
@@ -162,7 +174,7 @@ impl Source {
     }
 
     pub fn read_dotenv(&self, left: &mut Left) -> Result<()> {
-        for (line, number) in self.text_or_note(".env", left).lines().zip(1..) {
+        for (line, number) in self.text_or_note(".env", left).lines().map(str::trim).zip(1..) {
             // dotenvy would fill in `$NAME` from Steward's own environment.
             let is_literal =
                 line.split_once('=').is_some_and(|(_, value)| value.trim().starts_with('\''));

@@ -149,6 +149,11 @@ impl Package {
         self.files.keys()
     }
 
+    /// Each with its path.
+    pub fn texts(&self) -> impl Iterator<Item = (&String, &str)> {
+        self.files.iter().filter_map(|(path, (bytes, _))| Some((path, str::from_utf8(bytes).ok()?)))
+    }
+
     pub fn digest(&self) -> String {
         let mut digest = blake3::Hasher::new();
         for (path, (content, is_program)) in &self.files {

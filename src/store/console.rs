@@ -88,13 +88,18 @@ impl Tx<'_> {
     }
 
     /// It is forgotten meanwhile, so that a second request with the same history starts a new one.
-    pub fn take_api_chat(&self, digest: &str) -> Result<Option<String>> {
-        Ok(self
-            .all("DELETE FROM api_chats WHERE digest = ? RETURNING conversation", [digest], first)?
-            .pop())
+    pub fn take_api_chat(&self, digest: &str) -> Result<Option<(String, String)>> {
+        let sql = "DELETE FROM api_chats WHERE digest = ? RETURNING conversation, system_digest";
+        Ok(self.all(sql, [digest], |row| row.try_into())?.pop())
     }
 
-    pub fn put_api_chat(&self, digest: &str, conversation: &str) -> Result<()> {
-        self.run("INSERT OR REPLACE INTO api_chats VALUES (?, ?)", [digest, conversation]).map(drop)
+    pub fn put_api_chat(
+        &self,
+        digest: &str,
+        conversation: &str,
+        system_digest: &str,
+    ) -> Result<()> {
+        let sql = "INSERT OR REPLACE INTO api_chats VALUES (?, ?, ?)";
+        self.run(sql, [digest, conversation, system_digest]).map(drop)
     }
 }

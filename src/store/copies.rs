@@ -115,7 +115,7 @@ impl Tx<'_> {
         self.sql.execute_batch(
             "DELETE FROM outbox; DELETE FROM task_offers; DELETE FROM delegations; DELETE FROM logins;
              DELETE FROM changes; DELETE FROM checkpoint_entries; DELETE FROM checkpoint_dirs;
-             DELETE FROM meta WHERE key = 'undo.turn' OR key GLOB 'mail.*'",
+             DELETE FROM meta WHERE key = 'undo.turn' OR key GLOB 'mail.*' OR key GLOB 'backup.*'",
         )?;
         Ok(voided)
     }

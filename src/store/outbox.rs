@@ -107,6 +107,11 @@ impl Tx<'_> {
         Ok(events)
     }
 
+    pub fn api_chats_with_events(&self) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT conversation FROM outbox WHERE conversation GLOB ? || '*'";
+        self.all(sql, [crate::protocol::OF_API], super::first)
+    }
+
     pub fn remove_from_outbox(&self, id: i64) -> Result<()> {
         self.run("DELETE FROM outbox WHERE id = ?", [id]).map(drop)
     }

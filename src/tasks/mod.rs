@@ -261,6 +261,11 @@ impl Tasks {
     /// Where a token can be shown to the person who writes in `chat`.
     pub fn private_chat(&self, chat: &str) -> String {
         let is_group = self.chats.as_ref().is_some_and(|chats| chats.is_group(chat));
-        if is_group { self.owners_chat() } else { chat.into() }
+        // An app would send it back with its history.
+        if is_group || chat.starts_with(crate::protocol::OF_API) {
+            self.owners_chat()
+        } else {
+            chat.into()
+        }
     }
 }

@@ -167,7 +167,9 @@ fn nothing_that_was_pending_takes_effect_after_a_restore() {
     }
 }
 
-const CREDENTIAL_FILES: [&str; 7] = [
+const CREDENTIAL_FILES: [&str; 9] = [
+    "skills/a/.env",
+    "config.yml",
     "state/share-token",
     "state/settings.yaml",
     "state/model.json",
@@ -189,6 +191,10 @@ mcpServers:
   a: {command: a, env: {ANYTHING: hunter6}}
   b: {command: b, args: [--token, hunter]}
   c: {url: 'https://a.test/mcp?k=hunter8'}
+  d: {command: d, args: ['host=db password=huntersecret']}
+  e: {command: e, args: [-p, hunter23]}
+  f: {command: f, args: [--password, /hunter24]}
+  g: {command: g, args: [123e4567-e89b-12d3-a456-426614174000]}
   kept: {command: d, args: [--port, 80], env: {KEY: steward-secret-KEY, URL: '${OPENAI_BASE_URL}'}}
 ",
     );
@@ -203,6 +209,9 @@ mcpServers:
 #[test]
 fn with_no_passphrase_no_credential_is_archived_and_the_home_still_starts() {
     let steward = with_credentials();
+    steward.execute(
+        r#"INSERT INTO chat_lines (line) VALUES ('{"text": "stw_hook_hunter"}'), ('{"text": "/share/hunter/a"}')"#,
+    );
     let (archive, told) = back_up(&steward, "a.backup");
     let mut bytes = Vec::new();
     flate2::read::GzDecoder::new(fs::File::open(&archive).unwrap())
@@ -284,11 +293,12 @@ fn a_home_is_replaced_only_when_told_to_and_by_a_sound_archive() {
         assert_eq!(listing(&steward), before);
     }
 
+    steward.write("home/archives/steward-20200101T000000Z-a.backup", "");
     steward.write("home/state/restoring", "");
     assert_refused(steward.run(&["serve"]), "was cut short");
     assert_has(&steward.run(&["restore", &archive, "--replace"]).out, "is in before-restore-");
     assert_eq!(steward.read("home/MEMORY.md"), "- then\n");
-    let kept = "ls a.backup state/before-restore-*/steward.db >&2; cat before-restore-*/MEMORY.md";
+    let kept = "ls a.backup archives/* state/before-restore-*/steward.db >&2 && cat before-restore-*/MEMORY.md";
     assert_eq!(on_host(&steward.path("home"), kept), "- now");
     assert_eq!(steward.serving().health().1["store"]["status"], "ok");
 }
@@ -332,9 +342,17 @@ fn no_path_or_link_leads_out_of_the_home() {
         assert!(!steward.path("notes/new").exists());
     }
 
-    on_host(&steward.path("home"), "ln -s ../notes memory");
+    let deep = "workspace".to_owned() + &"/a".repeat(99);
+    on_host(
+        &steward.path("home"),
+        &format!(
+            "ln -s ../notes memory; mkdir -p {deep}; ln -s x {deep}/link; truncate -s 60G workspace/holes"
+        ),
+    );
     let (archive, told) = back_up(&steward, "a.backup");
-    assert_has(&told, "memory: it is a link");
+    for trouble in ["memory: it is a link", "over 100 folders deep", "holes: it is a sparse file"] {
+        assert_has(&told, trouble);
+    }
     assert!(!restored(&archive).0.path("home/memory/todo.md").exists());
 }
 
@@ -350,9 +368,14 @@ fn scheduled_backups_are_pruned_and_a_failure_is_told() {
     assert_has(&steward.telegram.next().text, "state/secrets");
     let archives = |steward: &Steward| on_host(&steward.path("home/backups"), "ls");
     let first = archives(&steward).lines().nth(1).unwrap().to_owned();
+    let others = "home/backups/steward-20200101T000000Z-other.backup";
+    steward.write(others, "");
+    on_host(&steward.path("home"), "ln -s ../notes linked");
+    assert_has(&steward.telegram.next().text, "linked: it is a link");
     let left = wait_for("pruning", || Some(archives(&steward)).filter(|all| !all.contains(&first)));
     steward.signal(Signal::SIGTERM);
-    assert!(left.starts_with("mine.backup") && left.lines().count() == 3, "{left}");
+    assert!(left.starts_with("mine.backup") && left.lines().count() == 4, "{left}");
+    assert!(steward.path(others).exists());
     let newest = format!("home/backups/{}", left.lines().last().unwrap());
     let (copy, _) = restored(&path_of(&steward, &newest));
     assert!(copy.path("home/SOUL.md").exists() && !copy.path("home/backups").exists());

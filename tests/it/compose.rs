@@ -160,7 +160,16 @@ fn the_main_job_works_under_compose() {
     stack.compose(&["up", "--detach", "--build"]);
     let (status, health) = stack.health();
     assert_eq!((status, &health["docker"]["status"]), (503, &json!("ok")), "{health}");
-    assert_has(&stack.compose(&["logs", "steward"]), "Set OPENAI_API_KEY");
+    let log = stack.compose(&["logs", "steward"]);
+    assert_has(&log, &format!("http://localhost:{port}/#login="));
+    let console = console::Console::logged_in(&format!("http://127.0.0.1:{port}"), &log);
+    model.will([call("report_number", json!({"number": 42})), shell("date +%Z"), say("It runs")]);
+    console.post("model", json!({"name": "gpt-5.4", "url": model.url, "key": model::KEY}));
+    console.post("settings", json!({"timezone": "Asia/Tokyo"}));
+    wait_for("the reload", || stack.compose(&["logs", "steward"]).find("The console is at"));
+    console.post("say", json!({"text": "hello"}));
+    console.line_with("It runs");
+    assert_has(&model.latest().last("tool"), "JST");
 
     let keys = format!(
         "OPENAI_API_KEY={}\nOPENAI_BASE_URL={}\nTELEGRAM_BOT_TOKEN={}\nSTEWARD_TELEGRAM__API_URL={}\n",
@@ -176,6 +185,10 @@ fn the_main_job_works_under_compose() {
     });
     assert_has(&phone.exchange(&format!("/start {code}")), "Hello");
     assert_eq!(stack.health().0, 200);
+
+    model.will([call("report_number", json!({"number": 42}))]);
+    let doctor = stack.command(&["exec", "-T", "steward", "steward", "doctor"]).output().unwrap();
+    assert_has(&String::from_utf8_lossy(&doctor.stdout), "sees its 1 item, and can write");
 
     let sum = "import csv\n\
         rows = csv.DictReader(open('/folders/notes/spend.csv'))\n\
@@ -235,6 +248,9 @@ fn the_main_job_works_under_compose() {
     let results = model.latest().contents("tool");
     assert_has(&results[0], "\nnew.txt\n");
     assert_has(&results[1], "was moved or replaced on the host");
+
+    let backup = ["exec", "-T", "steward", "steward", "backup", "-"];
+    assert!(stack.command(&backup).output().unwrap().stdout.starts_with(b"\x1f\x8b"));
 
     let container = stack.inspect();
     assert_eq!(container["HostConfig"]["RestartPolicy"]["Name"], "unless-stopped");

@@ -56,7 +56,8 @@ fn it_needs_a_login_its_own_name_and_its_own_origin_and_limits_guesses() {
     }
     let log_in = |secret: &str| console.ask("login", Some(&json!({"secret": secret})), &[]).0;
     assert_eq!([&code, &code, API_TOKEN].map(log_in), [200, 401, 200]);
-    assert_eq!([(); 10].map(|()| log_in("guess"))[8..], [401, 429]);
+    assert_eq!([&code; 12].map(|stale| log_in(stale)), [401; 12]);
+    assert_eq!(std::array::from_fn::<_, 10, _>(|n| log_in(&n.to_string()))[8..], [401, 429]);
     assert_eq!(
         (log_in(API_TOKEN), http_get_text(&steward.url("/v1/models"), API_TOKEN).0),
         (429, 429)
@@ -223,4 +224,28 @@ fn the_audit_log_is_filtered_and_paged() {
         .map(count),
         [50, 10, 1, 1, 0, 0]
     );
+}
+
+#[test]
+fn a_typed_yes_does_not_count_for_a_question_that_a_program_has_swapped() {
+    let steward = Steward::new().serving();
+    let (console, [a, b]) = (steward.console(), ["/a", "/b"].map(|path| steward.site.url(path)));
+    steward.model.will([shell(&format!("curl -sm 1 -d x {a}; curl -s -d x {b}")), say("done")]);
+    console.post("say", json!({"text": "post"}));
+    let second =
+        wait_for("the swap", || Some(console.question()).filter(|it| it.to_string().contains(&b)));
+    console.post("say", json!({"text": "yes", "seen": [second["id"]]}));
+    console.line_with("I cannot tell that this yes");
+    assert_eq!(steward.site.lines(), [""; 0]);
+}
+
+#[test]
+fn a_new_token_ends_every_other_login() {
+    let steward = Steward::new().with("STEWARD_HTTP__LISTEN", &free_address()).serving();
+    let (own, other) = (steward.console(), steward.console());
+    own.post("settings", json!({"http.token": API_TOKEN}));
+    wait_for("the reload", || {
+        (steward.log().matches("The console is at").count() == 2).then_some(())
+    });
+    assert_eq!([own, other].map(|console| console.ask("status", None, &[]).0), [200, 401]);
 }

@@ -291,6 +291,32 @@ fn an_openclaw_home_brings_its_workspace_and_the_jobs_of_its_live_database() {
 }
 
 #[test]
+fn a_job_keeps_the_time_at_which_it_really_ran_and_keys_of_unused_settings_stay_out() {
+    let steward = newcomer();
+    let config = json!({"agents": {"defaults": {"userTimezone": "America/New_York"}}, "gateway": {"auth": {"token": SERVER_KEY}}});
+    steward.write("old/openclaw.json", config.to_string());
+    steward.write("old/workspace/MEMORY.md", format!("- The gateway takes {SERVER_KEY}\n"));
+    steward.write("old/skills/a/SKILL.md", skill("a"));
+    steward.write("old/skills/a/run.py", format!("KEY = '{SERVER_KEY}'"));
+    let job = |(id, hour): (&str, i64)| {
+        json!({"id": id, "schedule": {"kind": "cron", "expr": "0 13 * * *"}, "delivery": {"mode": "none"},
+            "payload": {"kind": "agentTurn", "message": "Go"}, "state": {"nextRunAtMs": (20_454 * 24 + hour) * 3_600_000}})
+    };
+    let jobs = [("host", 13), ("user", 18), ("unknown", 2)].map(job);
+    steward.write("old/cron/jobs.json", json!(jobs).to_string());
+    assert_has_all(
+        &import(&steward, "y", &[]),
+        &[
+            "UTC), without its silence: it will report to you\n  The task \"user\", paused: a prompt, every day at 13:00 (America/New_York)",
+            "to you\n  The task \"unknown\"",
+            "CHECK THE ZONE",
+            "its run.py holds one of your keys",
+        ],
+    );
+    assert_eq!(steward.read("home/MEMORY.md"), "- The gateway takes [hidden]\n");
+}
+
+#[test]
 fn a_folder_that_cannot_be_imported_is_named_with_the_cause() {
     let steward = newcomer();
     let error = |folder: &str| {
@@ -301,6 +327,8 @@ fn a_folder_that_cannot_be_imported_is_named_with_the_cause() {
     assert_has(&error("missing"), "cannot open the folder");
     assert_has(&error("notes"), "is no home of Hermes or OpenClaw");
     assert_has(&error("home"), "own home is within");
+    steward.write("old/config.yaml", "model:\n\tdefault: a");
+    assert_has(&error("old"), "cannot read its settings: config.yaml");
     steward.write("old/openclaw.json", format!("{{\nkey: {SERVER_KEY}}}"));
     assert_has(&error("old"), "openclaw.json: it is not valid JSON, at line 2");
     steward.write("old/openclaw.json", "[".repeat(100_000));

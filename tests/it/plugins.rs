@@ -392,7 +392,7 @@ fn the_bundled_ones_are_found_and_work() {
         (1, 2)
     );
 
-    for name in ["video", "morning-briefing", "verified-script"] {
+    for name in ["video", "morning-briefing", "read-it-later", "verified-script"] {
         add(&steward, name);
     }
     let repository = concat!(env!("CARGO_MANIFEST_DIR"), "/skills");

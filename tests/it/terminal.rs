@@ -142,6 +142,18 @@ fn an_interrupt_or_a_closed_terminal_stops_the_run() {
 }
 
 #[test]
+fn an_answer_in_the_console_settles_the_terminals_question() {
+    let steward = Steward::new().serving();
+    let (console, mut terminal) = (steward.console(), Terminal::open(&steward));
+    steward.model.will([calls(&[post(&steward, "/", "x")]), say("done"), say("again")]);
+    terminal.after("> ").press("post it\r").after("yes or no> ");
+    console.post("answer", json!({"id": console.question()["id"], "answer": "yes"}));
+    terminal.after("is settled").after("done").after("yes or no> ").press("\r");
+    terminal.after("\n").after("> ").press("hi\r").after("again").leave();
+    assert_eq!(steward.site.lines(), ["POST /"]);
+}
+
+#[test]
 fn a_new_terminal_takes_over_a_conversation_with_its_open_question() {
     let steward = Steward::new().serving();
     steward.model.will([calls(&[post(&steward, "/", "x")]), say("done")]);

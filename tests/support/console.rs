@@ -15,20 +15,20 @@ pub struct Console {
 impl Steward {
     #[track_caller]
     pub fn console(&self) -> Console {
-        let (link, mut console) = (
-            self.run(&["console"]).out,
-            Console { url: self.url("/console/api"), login: String::new() },
-        );
-        console.login = console
-            .post("login", json!({"secret": link.trim().rsplit('=').next()}))
-            .as_str()
-            .unwrap()
-            .into();
-        console
+        Console::logged_in(&self.url(""), &self.run(&["console"]).out)
     }
 }
 
 impl Console {
+    /// With the first link in `printed`.
+    #[track_caller]
+    pub fn logged_in(origin: &str, printed: &str) -> Self {
+        let mut console = Self { url: format!("{origin}/console/api"), login: String::new() };
+        let code = printed.split_once("#login=").unwrap().1.split_whitespace().next();
+        console.login = console.post("login", json!({"secret": code})).as_str().unwrap().into();
+        console
+    }
+
     /// With no body, a GET.
     pub fn ask(&self, path: &str, body: Option<&Value>, headers: &[(&str, &str)]) -> (u16, String) {
         let url = format!("{}/{path}", self.url);

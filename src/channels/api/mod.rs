@@ -9,12 +9,12 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 
 use self::outflow::Outflow;
-use crate::config::write_private;
+use crate::config::{scrub, write_private};
 use crate::gateway::Gateway;
 use crate::model::Image;
 use crate::protocol::{
-    Attachment, Brief, Command, Event, Incoming, MAX_MESSAGE_BYTES, OF_API, Progress, ReplyKind,
-    Request,
+    Attachment, Brief, Command, Event, HOOK_TOKEN_PREFIX, Incoming, MAX_MESSAGE_BYTES, OF_API,
+    Progress, ReplyKind, Request, holds_key,
 };
 use crate::store::{Feed, Spent};
 use crate::text;
@@ -23,7 +23,16 @@ pub const AGENT: &str = "steward";
 /// The bare model, with no tools and no memory.
 pub const PLAIN: &str = "steward-plain";
 /// Open WebUI starts its own requests so, for titles and the like. They quote the chat, and are not the owner's words.
-const CHORE: &str = "### Task:";
+const CHORES: [&str; 5] = [
+    "### Task:",
+    "History:\n",
+    "Query: ",
+    "Your task is to reflect the speaker",
+    "You have been provided with a set of responses",
+];
+/// It puts this, and then what it has found in documents or on the web, before the owner's words.
+const WITH_SOURCES: &str = "### Task:\nRespond to the user query using the provided context";
+const END_OF_SOURCES: &str = "</context>";
 const MAX_IMAGES: usize = 20;
 const LONGEST_HISTORY: usize = 64 * 1024;
 const WAITING: &str = "Waiting for your answer, in Telegram or the console.";
@@ -48,7 +57,8 @@ pub struct Chat {
     earlier: Vec<Said>,
     words: String,
     images: Vec<Vec<u8>>,
-    is_plain: bool,
+    sources: String,
+    pub is_plain: bool,
 }
 
 impl Said {
@@ -91,7 +101,15 @@ fn digest<'a>(turns: impl Iterator<Item = &'a str>) -> String {
 
 fn quoted<'a>(messages: impl Iterator<Item = &'a Said>) -> String {
     let all: Vec<_> = messages.map(|said| format!("{}: {}", said.role, said.text())).collect();
-    text::shorten_middle(&all.join("\n\n"), LONGEST_HISTORY).into()
+    text::shorten_middle(&without_keys(&all.join("\n\n")), LONGEST_HISTORY).into()
+}
+
+/// An app sends back whatever was typed in it.
+fn without_keys(history: &str) -> String {
+    let has_key = |line: &&str| {
+        line.contains(HOOK_TOKEN_PREFIX) || line.find('/').is_some_and(|at| holds_key(&line[at..]))
+    };
+    scrub(&history.split_inclusive('\n').filter(|line| !has_key(line)).collect::<String>())
 }
 
 impl Chat {
@@ -106,7 +124,14 @@ impl Chat {
             .filter(|part| part["text"].is_null())
             .map(image_in)
             .collect::<Result<Vec<_>>>()?;
-        let words = last.text();
+        let whole = last.text();
+        let (sources, words) = whole
+            .rsplit_once(END_OF_SOURCES)
+            .filter(|_| model == AGENT && whole.trim_start().starts_with(WITH_SOURCES))
+            .map_or(("", &*whole), |(sources, words)| (sources, words.trim()));
+        let is_plain =
+            model == PLAIN || CHORES.iter().any(|chore| words.trim_start().starts_with(chore));
+        ensure!(!is_plain || images.is_empty(), "{PLAIN} takes no images.");
         ensure!(!words.trim().is_empty() || !images.is_empty(), "The last message is empty.");
         ensure!(
             words.len() <= MAX_MESSAGE_BYTES && images.len() <= MAX_IMAGES,
@@ -114,9 +139,10 @@ impl Chat {
             MAX_MESSAGE_BYTES / 1024
         );
         Ok(Self {
-            is_plain: model == PLAIN || words.trim_start().starts_with(CHORE),
+            is_plain,
             earlier: messages,
-            words,
+            words: words.into(),
+            sources: text::shorten_middle(&scrub(sources), LONGEST_HISTORY).into(),
             images,
         })
     }
@@ -134,15 +160,14 @@ impl Chat {
             false => self.converse(&gateway, &mut outflow).await,
         };
         outflow.finish();
-        let _ =
-            pieces.send(Piece::End(ended.map_err(|why| crate::config::scrub(&format!("{why:#}")))));
+        let _ = pieces.send(Piece::End(ended.map_err(|why| scrub(&format!("{why:#}")))));
     }
 
     async fn consult(&self, gateway: &Gateway, outflow: &mut Outflow<'_>) -> Result<Spent> {
         let (agent, conversation) = (gateway.agent(), format!("{OF_API}{}", text::random_id(8)));
         let (spent, budget) = gateway.store().tx(|tx| agent.days_budget(tx))?;
         ensure!(spent < budget, "Today's budget (budget.daily_tokens) is used up.");
-        let asked = format!("{}\n\n{}", quoted(self.earlier.iter()), self.words);
+        let asked = format!("{}\n\n{}", quoted(self.earlier.iter()), without_keys(&self.words));
         let completion = agent
             .consult(
                 &conversation,
@@ -161,13 +186,19 @@ impl Chat {
         let (store, turns) = (gateway.store(), || turns.iter().map(String::as_str));
         let known = store.tx(|tx| tx.take_api_chat(&digest(turns())))?;
         // Nothing shows who wrote a history that Steward has not kept, or a system message.
-        let unknown = Some(quoted(self.earlier.iter()))
-            .filter(|history| known.is_none() && !history.is_empty());
-        let brief = unknown.map(|history| Brief {
-            outside: Some(("what their app says came before".into(), history)),
+        let system = quoted(self.earlier.iter().filter(|said| !said.is_turn()));
+        let unknown = match &known {
+            None => quoted(self.earlier.iter()),
+            Some((_, before)) if *before != text::digest(&system) => system.clone(),
+            Some(_) => String::new(),
+        };
+        let unknown = format!("{unknown}\n\n{}", self.sources).trim().to_owned();
+        let brief = (!unknown.is_empty()).then(|| Brief {
+            outside: Some(("what their app adds".into(), unknown)),
             ..<_>::default()
         });
-        let conversation = known.unwrap_or_else(|| format!("{OF_API}{}", text::random_id(8)));
+        let conversation =
+            known.map_or_else(|| format!("{OF_API}{}", text::random_id(8)), |(known, _)| known);
         let (mut feed, before) =
             (gateway.attach(&conversation)?, store.tx(|tx| tx.spent_in(&conversation, ""))?);
 
@@ -191,18 +222,15 @@ impl Chat {
                 Err(anyhow::anyhow!("the client has gone"))
             }
         };
-        // Whatever is left was never seen here, and a receipt must be.
-        let owners_chat = gateway.agent().services.tasks.owners_chat();
-        store.tx(|tx| {
-            let unseen = tx.take_events(&conversation)?.into_iter();
-            unseen
-                .filter(|event| matches!(event, Event::Receipt { .. } | Event::File { .. }))
-                .try_for_each(|event| tx.enqueue(&owners_chat, event).map(drop))
-        })?;
+        store.tx(|tx| gateway.pass_on_unseen(tx, &conversation))?;
         relayed?;
         let whole = outflow.finish();
         store.tx(|tx| {
-            tx.put_api_chat(&digest(turns().chain([&*self.words, &*whole])), &conversation)?;
+            tx.put_api_chat(
+                &digest(turns().chain([&*self.words, &*whole])),
+                &conversation,
+                &text::digest(&system),
+            )?;
             let Spent { input, cached, output, .. } = tx.spent_in(&conversation, "")?;
             Ok(Spent {
                 input: input - before.input,

@@ -1,6 +1,6 @@
 //! The text of one answer on its way to a client, which will render it as Markdown and cannot take any of it back.
 
-use pulldown_cmark::{Event, Parser, Tag};
+use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Piece;
@@ -73,7 +73,7 @@ impl<'a> Outflow<'a> {
     /// Sends the rest, and returns all that the client has been sent.
     pub fn finish(&mut self) -> String {
         if self.sent < self.whole.len() {
-            self.whole = disarmed(&self.whole, self.sent);
+            self.whole = broken_up(&disarmed(&self.whole, self.sent), self.sent);
             let _ = self.pieces.send(Piece::Text(self.whole[self.sent..].into()));
             self.sent = self.whole.len();
         }
@@ -112,6 +112,51 @@ fn disarmed(markdown: &str, from: usize) -> String {
     }
 }
 
+/// What is code to one parser may be none to the client's, as in a table. So wherever an address follows
+/// that could be loaded, an invisible space goes into the mark. Only tags in a fenced block are spared.
+fn broken_up(markdown: &str, from: usize) -> String {
+    let addresses_after = |mark: &'static str| {
+        markdown.match_indices(mark).map(|(at, _)| at).filter(move |at| {
+            let rest = markdown[at + mark.len()..]
+                .trim_start_matches(|c: char| c.is_whitespace() || c == '>');
+            let mut word = rest.chars().take_while(|c| !c.is_whitespace());
+            word.any(|c| "/\\&:<".contains(c))
+        })
+    };
+    let has_definition = addresses_after("]:").next().is_some();
+    let links: Vec<_> = addresses_after("](").collect();
+    let fenced: Vec<_> = Parser::new(markdown)
+        .into_offset_iter()
+        .filter(|(event, _)| {
+            matches!(event, Event::Start(Tag::CodeBlock(CodeBlockKind::Fenced(_))))
+        })
+        .map(|(_, place)| place)
+        .collect();
+    let (mut broken, mut start) = (String::new(), 0);
+    for paragraph in markdown.split_inclusive("\n\n") {
+        let end = start + paragraph.len();
+        let last_link = links[..links.partition_point(|at| *at < end)].last().copied();
+        let last_value = paragraph.rfind('=').map(|at| start + at);
+        for (at, letter) in paragraph.char_indices().map(|(at, letter)| (start + at, letter)) {
+            broken.push(letter);
+            let next = || markdown.as_bytes().get(at + 1).copied().unwrap_or_default();
+            let is_fenced = || {
+                fenced
+                    .get(fenced.partition_point(|block| block.end <= at))
+                    .is_some_and(|block| block.contains(&at))
+            };
+            let could_load = match letter {
+                '!' => next() == b'[' && (has_definition || last_link > Some(at)),
+                '<' => next().is_ascii_alphabetic() && last_value > Some(at) && !is_fenced(),
+                _ => false,
+            };
+            broken.extend((could_load && at >= from).then_some('\u{200b}'));
+        }
+        start = end;
+    }
+    broken
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -131,6 +176,8 @@ mod tests {
     #[test]
     fn code_arrives_as_it_is_and_no_image_arrives_at_all() {
         assert_eq!(received(&["Hi!", " `vec!", "[<", "T>]`"]), "Hi! `vec![<T>]`");
+        let code = "```\nvec![a[1]]; <a href=b>\n```\n\nSee [it](https://a.test)";
+        assert_eq!(received(&[code]), code);
         let mut rng = fastrand::Rng::with_seed(10);
         let pieces = [
             "!",
@@ -147,6 +194,9 @@ mod tests {
             "\\",
             "<!--",
             "-->",
+            "|",
+            "a|b\n-|-\n`|",
+            "![a](//a.test)",
         ];
         for _ in 0..20_000 {
             let parts: Vec<_> =
@@ -156,7 +206,11 @@ mod tests {
                 Event::Html(html) | Event::InlineHtml(html) => html.contains("<img"),
                 event => matches!(event, Event::Start(Tag::Image { .. })),
             };
-            assert!(!Parser::new(&whole).any(loads), "{parts:?} gave {whole:?}");
+            for options in
+                [pulldown_cmark::Options::empty(), pulldown_cmark::Options::ENABLE_TABLES]
+            {
+                assert!(!Parser::new_ext(&whole, options).any(loads), "{parts:?} gave {whole:?}");
+            }
         }
     }
 }

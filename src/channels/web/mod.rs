@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::broadcast;
 
 use crate::config::{Home, scrub};
+use crate::gate::takes_a_bare_word;
 use crate::gateway::Gateway;
 use crate::protocol::{
     Answer, Attachment, CONSOLE, Event, Incoming, MAX_MESSAGE_BYTES, Progress, ReplyKind, Request,
@@ -115,9 +116,15 @@ impl Web {
             .tx(|tx| tx.add_chat_line(&line).and_then(|_| tx.live_questions(CONSOLE)))?;
         // A bare word answers only the one question that the owner had before them.
         let answer = match (&open[..], &seen[..]) {
-            ([StoredQuestion { question, .. }], [id]) if question.id == *id && files.is_empty() => {
-                Answer::from_words(&text, question)
-                    .map(|answer| Request::Answer { question: id.clone(), answer })
+            ([asked], [id]) if asked.question.id == *id && files.is_empty() => {
+                let is_meant = |answer: &Answer| {
+                    self.gateway
+                        .store()
+                        .tx(|tx| takes_a_bare_word(tx, asked, *answer))
+                        .unwrap_or(false)
+                };
+                let answer = Answer::from_words(&text, &asked.question).filter(is_meant);
+                answer.map(|answer| Request::Answer { question: id.clone(), answer })
             }
             _ => None,
         };

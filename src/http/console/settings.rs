@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use axum::extract::State;
+use axum::http::HeaderMap;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use qrcodegen::{QrCode, QrCodeEcc};
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 use super::{Reply, Site, reply};
 use crate::channels::telegram::Bot;
 use crate::config::{Given, Loaded, ModelConfig};
+use crate::http::bearer_token;
 use crate::model::trial::find_ollama;
 
 /// For the answer to reach the page.
@@ -29,8 +31,8 @@ pub fn routes() -> Router<Site> {
         .route("/model", post(choose_model))
         .route(
             "/settings",
-            post(async |State(site): State<Site>, Json(changes)| {
-                reply(give(&site, changes).await?)
+            post(async |State(site): State<Site>, headers: HeaderMap, Json(changes)| {
+                reply(give(&site, changes, bearer_token(&headers).unwrap_or_default()).await?)
             }),
         )
 }
@@ -96,7 +98,7 @@ async fn choose_model(
 }
 
 /// An empty value takes a setting away. Returns whether Steward starts afresh for them.
-async fn give(site: &Site, changes: BTreeMap<String, String>) -> Result<bool> {
+async fn give(site: &Site, changes: BTreeMap<String, String>, login: &str) -> Result<bool> {
     let home = &site.services().home;
     let (mut given, mut restarts) = (Given::read(home)?, false);
     for (key, value) in &changes {
@@ -131,6 +133,10 @@ async fn give(site: &Site, changes: BTreeMap<String, String>) -> Result<bool> {
         Bot::new(token, telegram, site.gateway.store())?.name().await?;
     }
     given.write(home)?;
+    if changes.contains_key("http.token") {
+        // Whoever had the old one could log in with it.
+        site.access.keep_only(login)?;
+    }
     if restarts {
         let restart = site.restart.clone();
         tokio::spawn(async move {

@@ -76,6 +76,8 @@ impl Proposal {
             if tasks.are_run && tasks.chat_of(&task) != asked_in {
                 told += if tasks.chats.is_some() {
                     " It reports in Telegram."
+                } else if tasks.chat_of(&task) == crate::protocol::CONSOLE {
+                    " It reports in the console."
                 } else {
                     " It reports in `steward chat`."
                 };

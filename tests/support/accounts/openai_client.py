@@ -33,6 +33,11 @@ for name, call in {
             model="steward", messages=messages[:1], stream=True
         )
     ),
+    "a retry": lambda: client.chat.completions.create(
+        model="steward",
+        messages=messages[:1],
+        extra_headers={"x-stainless-retry-count": "1"},
+    ),
     "no such model": lambda: client.models.retrieve("gpt-4"),
     "wrong token": lambda: client.with_options(api_key="wrong").models.list(),
 }.items():

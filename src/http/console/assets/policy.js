@@ -24,7 +24,7 @@ export async function view() {
       .then((said) => toast(said.split("\n")[0]))
       .then(refresh);
   const ruleFields = [
-    choice("Decision", "decision", ["allow", "confirm", "deny"]),
+    choice("Decision", "decision", ["confirm", "deny", "allow"]),
     choice("Action", "action", actions, "http.read"),
     field("Target, or none for all", "target", { placeholder: "example.com" }),
   ];
