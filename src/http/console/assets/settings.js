@@ -153,7 +153,8 @@ function apiToken(now) {
     return h("p", "faint", "The token is http.token, from config.yaml or the environment.");
   const shown = h("div", { className: "stack", role: "status" });
   async function make() {
-    if (now.given.includes("http.token") && !confirm("The old token will stop working, and other browsers are logged out.")) return;
+    const warning = "The old token will stop working, and other browsers are logged out.";
+    if (now.given.includes("http.token") && !confirm(warning)) return;
     const token = [...crypto.getRandomValues(new Uint8Array(24))]
       .map((byte) => byte.toString(16).padStart(2, "0"))
       .join("");
