@@ -149,7 +149,7 @@ fn an_answer_in_the_console_settles_the_terminals_question() {
     terminal.after("> ").press("post it\r").after("yes or no> ");
     console.post("answer", json!({"id": console.question()["id"], "answer": "yes"}));
     terminal.after("is settled").after("done").after("yes or no> ").press("\r");
-    terminal.after("\n").after("> ").press("hi\r").after("again").leave();
+    terminal.after("\x1b[K> ").press("hi\r").after("again").leave();
     assert_eq!(steward.site.lines(), ["POST /"]);
 }
 
