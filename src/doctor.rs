@@ -179,7 +179,7 @@ impl Doctor {
         );
         let (before, seen, after) =
             (count()?, self.services().sandbox.probe(&look).await?, count()?);
-        let inside = seen.lines().find_map(|line| line.parse::<usize>().ok());
+        let inside = seen.lines().next().and_then(|line| line.parse::<usize>().ok());
         let inside = inside.with_context(|| format!("a sandbox says: {seen}"))?;
         let is_writable = seen.contains("writable");
         ensure!(

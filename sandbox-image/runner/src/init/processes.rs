@@ -174,7 +174,10 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
 fn start_up(environment: &BTreeMap<String, String>) -> String {
     let quoted = |(name, value)| format!(" '{}'", format!("{name}={value}").replace('\'', r"'\''"));
     let variables: String = environment.iter().map(quoted).collect();
-    format!("unset BASH_ENV; SECONDS=0; exec </dev/null; export --{variables} 2>/dev/null; : bash")
+    // With no name at all, `export` would print every variable.
+    format!(
+        "unset BASH_ENV; SECONDS=0; exec </dev/null; export -- PATH{variables} 2>/dev/null; : bash"
+    )
 }
 
 /// A new container's files are cold. Running a program once makes its next start quick.
